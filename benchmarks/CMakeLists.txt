@@ -1,0 +1,26 @@
+# Needs the targets vol_stream and HDF5::HDF5 from the enclosing project.
+find_package(ADIOS2 2.12 REQUIRED COMPONENTS CXX)
+find_package(CLI11 REQUIRED)
+
+# launch.py expects this beside the program.
+add_library(vol_stream_bench_sockets SHARED src/sockets.cpp)
+
+add_executable(vol_stream_bench
+  src/adios.cpp
+  src/hdf5_datasets.cpp
+  src/hdf5_native.cpp
+  src/main.cpp
+  src/rendezvous.cpp
+  src/roles.cpp
+  src/shared_memory.cpp
+  src/tcp.cpp
+  src/vol_stream.cpp
+  src/workload.cpp)
+target_compile_features(vol_stream_bench PRIVATE cxx_std_20)
+target_link_libraries(vol_stream_bench PRIVATE
+  vol_stream_bench_sockets vol_stream HDF5::HDF5 adios2::cxx CLI11::CLI11)
+set_target_properties(vol_stream_bench_sockets PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY "$<TARGET_FILE_DIR:vol_stream_bench>")
+
+# A slow check of the data would pull every ratio towards 1, whatever the build type.
+set_source_files_properties(src/workload.cpp PROPERTIES COMPILE_OPTIONS -O3)

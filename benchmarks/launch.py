@@ -1,0 +1,160 @@
+"""Runs one writer and its readers as separate processes, and leaves nothing behind."""
+
+import contextlib
+import json
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from workloads import GIB, Workload
+
+Settings = Mapping[str, str]
+Report = dict[str, Any]  # the line of JSON that a role prints; see src/roles.hpp
+
+# The first steps of a run pay for connections and first allocations, which is not latency.
+LATENCY_WARM_UP_STEPS = 2
+
+
+class RunError(Exception):
+    """A process lost a step, failed or ran out of time."""
+
+
+@dataclass(frozen=True)
+class Run:
+    transport: str
+    workload: Workload
+    steps: int = 0
+    settings: Settings = field(default_factory=dict)
+    readers: int = 1
+    period_us: int = 0  # 0: flat out
+    replay: bool = False  # the readers start after the writer has gone
+    python_writer: bool = False
+    python_reader: bool = False
+
+    @property
+    def keeps_file(self) -> bool:
+        return self.transport in ("file", "bp5", "swmr", "native")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    writer: Report
+    readers: Sequence[Report]
+
+    @property
+    def steps_per_s(self) -> float:
+        """From the first write, or the first read of a replay, to the last step consumed or written."""
+        start_ns: int = (self.readers[0] if self.run.replay else self.writer)["start_ns"]
+        end_ns: int = max(report["end_ns"] for report in self.readers or [self.writer])
+        return self.run.steps * 1e9 / (end_ns - start_ns)
+
+    @property
+    def writer_wall_us(self) -> float:
+        """For each step."""
+        return float(self.writer["end_ns"] - self.writer["start_ns"]) / self.run.steps / 1e3
+
+    @property
+    def writer_cpu_us(self) -> float:
+        """For each step, in the thread that writes."""
+        return float(self.writer["cpu_ns"]) / self.run.steps / 1e3
+
+    @property
+    def latencies_us(self) -> list[float]:
+        """For each step of a paced run."""
+        pairs = zip(self.writer["step_ns"], self.readers[0]["step_ns"], strict=True)
+        return [(held - begun) / 1e3 for begun, held in pairs][LATENCY_WARM_UP_STEPS:]
+
+
+@dataclass(frozen=True)
+class Launcher:
+    binary: Path
+    scratch: Path | None
+    timeout_s: int  # each process ends itself after this long, even if this one has been killed
+
+    def launch(self, run: Run) -> Outcome:
+        _warm_memory(run)
+        with tempfile.TemporaryDirectory(prefix="vol-stream-bench-", dir=self.scratch) as folder:
+            writer = [*self._command("writer", run, folder), f"--readers={0 if run.replay else run.readers}"]
+            readers = [[*self._command("reader", run, folder), f"--index={i}"] for i in range(run.readers)]
+            environment = self._environment(run)
+            if run.replay:
+                reports = _run_together([writer], environment) + _run_together(readers, environment)
+            else:
+                reports = _run_together([writer, *readers], environment)
+        return Outcome(run, reports[0], reports[1:])
+
+    def _environment(self, run: Run) -> dict[str, str]:
+        # Idle BLAS threads spin for a while after NumPy is imported, on cores that the run needs.
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        if run.transport == "sst":
+            environment["LD_PRELOAD"] = str(self.binary.with_name("libvol_stream_bench_sockets.so"))
+        return environment
+
+    def _command(self, role: str, run: Run, folder: str) -> list[str]:
+        in_python = run.python_writer if role == "writer" else run.python_reader
+        script = Path(__file__).with_name("python_role.py")
+        return [
+            *([sys.executable, str(script)] if in_python else [str(self.binary)]),
+            role,
+            run.transport,
+            f"--folder={folder}",
+            f"--steps={run.steps}",
+            f"--variables={run.workload.variables}",
+            f"--bytes={run.workload.variable_bytes}",
+            f"--timeout-s={self.timeout_s}",
+            *(["--append"] if run.workload.appended else []),
+            *([f"--period-us={run.period_us}"] if run.period_us else []),
+            *(f"--set={key}={value}" for key, value in run.settings.items()),
+        ]
+
+
+def _warm_memory(run: Run) -> None:
+    """Touches and frees about as much memory as the run will take.
+
+    A virtual machine hands idle memory back to its host within seconds, and the next process to touch it runs
+    several times slower. A rehearsal alone does not cover this, since other runs come in between.
+    """
+    size = min(2 * run.steps * run.workload.step_bytes, 2 * GIB if run.keeps_file else GIB // 2)
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        with contextlib.suppress(OSError):  # huge pages only make this quicker
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))
+
+
+def _run_together(commands: Sequence[Sequence[str]], environment: Mapping[str, str]) -> list[Report]:
+    """The first failure ends the other processes."""
+    processes: list[subprocess.Popen[str]] = []
+    with ThreadPoolExecutor(len(commands)) as pool:
+        try:
+            for command in commands:
+                pipe = subprocess.PIPE
+                processes.append(
+                    subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, env=environment)
+                )
+            reports = [pool.submit(_report_of, *each) for each in zip(commands, processes, strict=True)]
+            for report in as_completed(reports):
+                report.result()
+            return [report.result() for report in reports]
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+
+
+def _report_of(command: Sequence[str], process: subprocess.Popen[str]) -> Report:
+    output, errors = process.communicate()
+    if process.returncode != 0:
+        timed_out = process.returncode == -signal.SIGALRM
+        cause = "timed out" if timed_out else f"ended with status {process.returncode}"
+        raise RunError(f"{' '.join(command)} {cause}\n{errors}".rstrip())
+    report: Report = json.loads(output.splitlines()[-1])
+    return report

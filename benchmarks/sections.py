@@ -1,0 +1,206 @@
+"""The comparisons and their targets. Each function measures one table."""
+
+import math
+import os
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from launch import Outcome, Run
+from measure import Bench, medians
+from table import Cell, Table, at_least, at_most
+from tuning import stream_settings
+from workloads import MIB, NAMED, Workload
+
+TRANSPORTS = {
+    "stream": "vol-stream, stream only",
+    "sst": "ADIOS2 SST over sockets",
+    "file": "vol-stream, file kept",
+    "bp5": "ADIOS2 BP5",
+    "swmr": "HDF5 SWMR",
+    "native": "HDF5, flushing every step",
+    "tcp": "Limit: raw TCP",
+    "shm": "Limit: shared memory and futex",
+}
+
+# Times the peer's steps per second. Other shapes have no target.
+STREAM_TARGETS = {"tick": 5, "tail": 5, "frame": 5, "field": 3, "wide": 3}
+FILE_TARGETS = {"tick": 2, "tail": 1.5, "frame": 1, "field": 1, "wide": 2}
+PYTHON_TARGETS = {"tick": 3, "tail": 3, "frame": 3}
+
+MANY_SUBSCRIBERS = 8
+ARENA_BYTES = 512 * MIB  # the default
+MEMORY_ALLOWANCE_BYTES = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Plan:
+    bench: Bench
+    workloads: Sequence[Workload]
+    transports: Sequence[str]
+    policy: str  # see stream_settings
+
+    def runs(self, workload: Workload, *transports: str, **options: Any) -> dict[str, Run]:
+        """A run for each of `transports` that the user chose. `options` are fields of Run."""
+        return {
+            name: Run(
+                name,
+                workload,
+                settings=stream_settings(workload, self.policy) if name == "stream" else {},
+                **options,
+            )
+            for name in transports
+            if name in self.transports
+        }
+
+
+def throughput(plan: Plan) -> Table:
+    table = Table("Steps per second, from the first write to the last step consumed")
+    for workload in plan.workloads:
+        name = workload.name
+        rates = _rates(plan, table, plan.runs(workload, "stream", "sst", "file", "bp5", "swmr", "tcp", "shm"))
+        if times := _ratio(rates, "stream", "sst"):
+            table.add_ratio("Stream only / SST", name, at_least(times, STREAM_TARGETS.get(name)))
+        if times := _ratio(rates, "file", "swmr", "bp5"):
+            table.add_ratio("File kept / better of SWMR, BP5", name, at_least(times, FILE_TARGETS.get(name)))
+        if times := _ratio(rates, "stream", "shm"):
+            table.add_ratio("Stream only / shared memory limit", name, Cell(times))
+    return table
+
+
+def latency(plan: Plan) -> Table:
+    table = Table("Microseconds from a paced step's first write until the reader holds it")
+    for workload in plan.workloads:
+        name = workload.name
+        runs = plan.runs(workload, "stream", "sst", "file", "swmr")
+        outcomes = plan.bench.compare({key: plan.bench.paced(run) for key, run in runs.items()})
+        p50 = {}
+        for key, each in outcomes.items():
+            samples = sorted(sample for outcome in each for sample in outcome.latencies_us)
+            p50[key] = statistics.median(samples)
+            p99 = samples[math.ceil(0.99 * len(samples)) - 1]
+            table.add_figures(name, {f"{TRANSPORTS[key]}, p50": p50[key], f"{TRANSPORTS[key]}, p99": p99})
+            table.add_ratio("Samples (under 100, p99 is the worst)", name, Cell(len(samples)))
+        if times := _ratio(p50, "stream", "sst"):
+            table.add_ratio("Stream only / SST, p50, at most", name, at_most(times, 1 / 3))
+        if times := _ratio(p50, "file", "swmr"):
+            table.add_ratio("File kept / SWMR, p50, at most", name, at_most(times, 1))
+        _note_settings(table, outcomes)
+    return table
+
+
+def subscribers(plan: Plan) -> Table:
+    table = Table("The stream-only writer's microseconds per step, by its number of subscribers")
+    judged = "wall" if len(os.sched_getaffinity(0)) > MANY_SUBSCRIBERS else "CPU"
+    if judged == "CPU":
+        table.notes.append("There are more processes than cores, so the target is judged on CPU time.")
+    clocks: dict[str, Callable[[Outcome], float]] = {
+        "wall": lambda outcome: outcome.writer_wall_us,
+        "CPU": lambda outcome: outcome.writer_cpu_us,
+    }
+    many = str(MANY_SUBSCRIBERS)
+    for workload in plan.workloads if "stream" in plan.transports else []:
+        # The default policy: a writer that blocks would be timing its subscribers.
+        runs = {str(n): Run("stream", workload, readers=n) for n in (1, MANY_SUBSCRIBERS)}
+        outcomes = plan.bench.compare(runs, same_steps=True)
+        for clock, figure in clocks.items():
+            times_us = medians(outcomes, figure)
+            table.add_figures(workload.name, {f"{n}, {clock} time": us for n, us in times_us.items()})
+            if clock == judged and (times := _ratio(times_us, many, "1")):
+                table.add_ratio(f"{many} / 1, {clock} time, at most", workload.name, at_most(times, 1.2))
+    return table
+
+
+def alone(plan: Plan) -> Table:
+    table = Table("Steps per second of a writer with no subscriber")
+    for workload in plan.workloads:
+        rates = _rates(plan, table, plan.runs(workload, "file", "native", readers=0))
+        if times := _ratio(rates, "file", "native"):
+            table.add_ratio("File kept / HDF5", workload.name, at_least(times, 1))
+    return table
+
+
+def replay(plan: Plan) -> Table:
+    table = Table("Steps per second reading a finished file from its first step, in the page cache")
+    for workload in plan.workloads:
+        _rates(plan, table, plan.runs(workload, "file", replay=True))
+    return table
+
+
+def memory(plan: Plan) -> Table:
+    steps = 1000 if plan.bench.effort.quick else 1_000_000
+    table = Table(f"The writer's peak resident MiB over {steps:,} steps, with a live subscriber")
+    bound_mib = (ARENA_BYTES + MEMORY_ALLOWANCE_BYTES) / MIB
+    for transport, name in (("stream", "tick"), ("stream", "tail"), ("file", "tick")):
+        workload = NAMED[name]
+        if transport not in plan.transports or workload not in plan.workloads:
+            continue
+        settings = {"arena_bytes": str(ARENA_BYTES)}
+        if name == "tail":
+            # These come to 30 GiB, so the writer blocks before a slow subscriber could make it spill.
+            settings["queue_limit"] = str(ARENA_BYTES // 2 // workload.step_bytes)
+        if outcome := plan.bench.attempt(Run(transport, workload, steps, settings)):
+            peak_mib = outcome.writer["peak_rss_bytes"] / MIB
+            table.add_ratio(f"{TRANSPORTS[transport]}, at most", name, at_most(peak_mib, bound_mib))
+    return table
+
+
+def python_reader(plan: Plan) -> Table:
+    table = Table("Steps per second from a C++ writer to a Python reader")
+    for workload in _python_workloads(plan):
+        rates = _rates(plan, table, plan.runs(workload, "stream", "sst", python_reader=True))
+        if times := _ratio(rates, "stream", "sst"):
+            table.add_ratio("Stream only / SST", workload.name, Cell(times))
+    return table
+
+
+def python(plan: Plan) -> Table:
+    table = Table("Steps per second with Python on both sides")
+    for workload in _python_workloads(plan):
+        name = workload.name
+        runs = plan.runs(workload, "stream", "sst", "swmr", python_writer=True, python_reader=True)
+        if times := _ratio(_rates(plan, table, runs), "stream", "sst"):
+            table.add_ratio("Stream only / SST", name, at_least(times, PYTHON_TARGETS.get(name)))
+    return table
+
+
+SECTIONS: dict[str, Callable[[Plan], Table]] = {
+    "throughput": throughput,
+    "latency": latency,
+    "subscribers": subscribers,
+    "alone": alone,
+    "replay": replay,
+    "memory": memory,
+    "python-reader": python_reader,
+    "python": python,
+}
+DEFAULT_SECTIONS = [name for name in SECTIONS if name != "python"]
+
+
+def _python_workloads(plan: Plan) -> list[Workload]:
+    return [each for each in plan.workloads if each.name in PYTHON_TARGETS or each.name not in NAMED]
+
+
+def _rates(plan: Plan, table: Table, runs: Mapping[str, Run]) -> dict[str, float]:
+    """Measures runs of one workload, and adds their steps per second to `table`."""
+    outcomes = plan.bench.compare(runs)
+    rates = medians(outcomes, lambda outcome: outcome.steps_per_s)
+    for key, rate in rates.items():
+        table.add_figures(runs[key].workload.name, {TRANSPORTS[key]: rate})
+    _note_settings(table, outcomes)
+    return rates
+
+
+def _ratio(figures: Mapping[str, float], ours: str, *peers: str) -> float | None:
+    """Ours over the largest of the peers', or None unless all of them were measured."""
+    if any(key not in figures for key in (ours, *peers)):
+        return None
+    return figures[ours] / max(figures[peer] for peer in peers)
+
+
+def _note_settings(table: Table, outcomes: Mapping[str, list[Outcome]]) -> None:
+    for key, each in outcomes.items():
+        run = each[0].run
+        if settings := " ".join(f"{name}={value}" for name, value in run.settings.items()):
+            table.notes.append(f"{run.workload.name}, {TRANSPORTS[key]}: {settings}")

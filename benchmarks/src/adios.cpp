@@ -1,0 +1,142 @@
+// ADIOS2: the SST engine over loopback sockets, and the BP5 file engine with a live reader.
+//
+// ADIOS2 keeps every step apart, so appending and rewriting are the same to it. sockets.cpp has the rest of
+// SST's tuning.
+#include <adios2.h>
+
+#include <stdexcept>
+#include <utility>
+
+#include "allocator.hpp"
+#include "rendezvous.hpp"
+#include "transport.hpp"
+
+namespace bench {
+namespace {
+
+// What a writer and a reader have in common.
+class Endpoint {
+ public:
+  Endpoint(const Run& run, const std::string& engine_type, adios2::Mode mode)
+      : io_(adios_.DeclareIO("bench")),
+        lock_(run.number("lock", 0) != 0),
+        writing_(mode == adios2::Mode::Write) {
+    io_.SetEngine(engine_type);
+    io_.SetParameters({{"StatsLevel", "0"}, {"OpenTimeoutSecs", "60"}});
+    if (engine_type == "SST") {
+      io_.SetParameters({{"NetworkInterface", "lo"}, {"RendezvousReaderCount", std::to_string(run.readers)}});
+    } else {
+      io_.SetParameter("BeginStepPollingFrequencySecs", "0.00001");
+    }
+    for (const auto& [key, value] : run.settings) {
+      if (key != "lock") io_.SetParameter(key, value);
+    }
+    engine_ = io_.Open(run.folder / "run.bp", mode);
+  }
+
+  void begin_step() {
+    if (engine_.BeginStep() != adios2::StepStatus::OK) throw std::runtime_error("ADIOS2 has no next step");
+  }
+
+  void end_step() {
+    if (std::exchange(lock_, false))
+      writing_ ? engine_.LockWriterDefinitions() : engine_.LockReaderSelections();
+    engine_.EndStep();
+  }
+
+  adios2::IO& io() { return io_; }
+  adios2::Engine& engine() { return engine_; }
+
+ private:
+  adios2::ADIOS adios_;
+  adios2::IO io_;
+  adios2::Engine engine_;
+  bool lock_;  // still to be done
+  bool writing_;
+};
+
+class AdiosWriter final : public Writer {
+ public:
+  AdiosWriter(const Run& run, const std::string& engine_type)
+      : elements_(run.workload.variable_elements()), endpoint_(run, engine_type, adios2::Mode::Write) {
+    for (std::size_t v = 0; v < run.workload.variables; ++v) {
+      // A single value travels with the metadata, which saves the reader a round trip.
+      variables_.push_back(run.workload.scalar()
+                               ? endpoint_.io().DefineVariable<float>(variable_name(v))
+                               : endpoint_.io().DefineVariable<float>(variable_name(v), {elements_}, {0},
+                                                                      {elements_}, adios2::ConstantDims));
+    }
+  }
+
+  void write(std::span<const float> step) override {
+    endpoint_.begin_step();
+    for (std::size_t v = 0; v < variables_.size(); ++v)
+      endpoint_.engine().Put(variables_[v], &step[v * elements_]);
+    endpoint_.end_step();
+  }
+
+  void close() override { endpoint_.engine().Close(); }
+
+ private:
+  std::size_t elements_;
+  Endpoint endpoint_;
+  std::vector<adios2::Variable<float>> variables_;
+};
+
+class AdiosReader final : public Reader {
+ public:
+  AdiosReader(const Run& run, const std::string& engine_type)
+      : elements_(run.workload.variable_elements()),
+        endpoint_(run, engine_type, adios2::Mode::Read),
+        buffer_(run.workload.step_elements()) {
+    point_at(blocks_, run.workload, buffer_.data());
+    for (std::size_t v = 0; v < run.workload.variables; ++v) names_.push_back(variable_name(v));
+  }
+
+  // The gets are deferred, so that ADIOS2 fetches them together when the step ends.
+  const Blocks& acquire() override {
+    endpoint_.begin_step();
+    for (std::size_t v = 0; v < names_.size(); ++v) {
+      endpoint_.engine().Get(endpoint_.io().InquireVariable<float>(names_[v]), &buffer_[v * elements_]);
+    }
+    endpoint_.end_step();
+    return blocks_;
+  }
+
+  void close() override { endpoint_.engine().Close(); }
+
+ private:
+  std::size_t elements_;
+  Endpoint endpoint_;
+  std::vector<std::string> names_;
+  std::vector<float> buffer_;
+  Blocks blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Writer> open_sst_writer(const Run& run) {
+  keep_freed_memory();
+  return std::make_unique<AdiosWriter>(run, "SST");
+}
+
+std::unique_ptr<Reader> open_sst_reader(const Run& run) {
+  keep_freed_memory();
+  await(run.folder / "run.bp.sst");  // SST's own wait for this file is much coarser
+  return std::make_unique<AdiosReader>(run, "SST");
+}
+
+std::unique_ptr<Writer> open_bp5_writer(const Run& run) {
+  keep_freed_memory();
+  auto writer = std::make_unique<AdiosWriter>(run, "BP5");
+  announce(run.folder / "created");
+  return writer;
+}
+
+std::unique_ptr<Reader> open_bp5_reader(const Run& run) {
+  keep_freed_memory();
+  await(run.folder / "created");
+  return std::make_unique<AdiosReader>(run, "BP5");
+}
+
+}  // namespace bench

@@ -1,0 +1,51 @@
+// A workload as HDF5 datasets. vol-stream, SWMR and native HDF5 are all written through this one class, so
+// they differ only in how the file is opened and a step is ended.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "hdf5_handle.hpp"
+#include "workload.hpp"
+
+namespace bench {
+
+// Selects one row of an appended variable. It is reused from step to step, which is cheaper than asking each
+// dataset for its space.
+class Row {
+ public:
+  explicit Row(const Workload& workload);
+
+  // Selects `row` of a dataset that has `rows` of them.
+  void select(hsize_t row, hsize_t rows);
+
+  hid_t memory_space() const { return memory_space_.get(); }
+  hid_t file_space() const { return file_space_.get(); }
+
+ private:
+  hsize_t elements_;
+  Handle memory_space_;
+  Handle file_space_;
+};
+
+// The access list for an appended variable.
+Handle appended_access_list(const Workload& workload);
+
+class Datasets {
+ public:
+  // Creates a dataset for each variable, and keeps it open.
+  Datasets(hid_t file, const Workload& workload);
+
+  // Writes one step, given as its variables end to end.
+  void write(std::span<const float> step);
+
+  void close();
+
+ private:
+  Workload workload_;
+  std::vector<Handle> datasets_;
+  Row row_;
+  hsize_t rows_ = 0;
+};
+
+}  // namespace bench

@@ -1,0 +1,82 @@
+// Plays one role, of one transport, on one workload, and prints a line of JSON. run.py starts it.
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <stdexcept>
+
+#include "roles.hpp"
+#include "transport.hpp"
+
+namespace bench {
+namespace {
+
+struct Transport {
+  std::unique_ptr<Writer> (*open_writer)(const Run&);
+  std::unique_ptr<Reader> (*open_reader)(const Run&);  // null if it cannot be followed
+};
+
+int play(int argc, char** argv) {
+  const std::map<std::string, Transport> transports = {
+      {"stream", {open_stream_only_writer, open_vol_stream_reader}},
+      {"file", {open_file_kept_writer, open_vol_stream_reader}},
+      {"sst", {open_sst_writer, open_sst_reader}},
+      {"bp5", {open_bp5_writer, open_bp5_reader}},
+      {"swmr", {open_swmr_writer, open_swmr_reader}},
+      {"native", {open_native_writer, nullptr}},
+      {"tcp", {open_tcp_writer, open_tcp_reader}},
+      {"shm", {open_shared_memory_writer, open_shared_memory_reader}},
+  };
+
+  Run run;
+  std::string role;
+  std::string name;
+  unsigned index = 0;
+  std::int64_t period_us = 0;
+  unsigned timeout_s = 120;
+
+  CLI::App app("One process of a vol-stream benchmark");
+  app.add_option("role", role)->required()->check(CLI::IsMember({"writer", "reader"}));
+  app.add_option("transport", name)->required()->check(CLI::IsMember(transports));
+  app.add_option("--folder", run.folder, "An empty folder that the writer and its readers share")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  app.add_option("--steps", run.steps)->required()->check(CLI::PositiveNumber);
+  app.add_option("--variables", run.workload.variables)->check(CLI::PositiveNumber);
+  app.add_option("--bytes", run.workload.variable_bytes, "Of each variable in each step")
+      ->transform(CLI::AsSizeValue(false));
+  app.add_flag("--append", run.workload.appended, "Add a row each step, rather than rewriting");
+  app.add_option("--readers", run.readers, "How many readers the writer waits for");
+  app.add_option("--index", index, "Which reader this is");
+  app.add_option("--period-us", period_us, "Pace the writer, and time every step");
+  app.add_option("--set", run.settings, "A setting of the transport, as KEY=VALUE")->delimiter('=');
+  app.add_option("--timeout-s", timeout_s, "Die of SIGALRM after this long");
+  CLI11_PARSE(app, argc, argv);
+
+  if (run.workload.variable_bytes == 0 || run.workload.variable_bytes % sizeof(float) != 0) {
+    throw std::invalid_argument("--bytes must be a positive multiple of 4");
+  }
+  alarm(timeout_s);  // the one bound on every wait and spin in this program
+
+  const Transport& transport = transports.at(name);
+  if (role == "writer") {
+    std::cout << play_writer(*transport.open_writer(run), run, std::chrono::microseconds(period_us)) << '\n';
+  } else if (transport.open_reader != nullptr) {
+    std::cout << play_reader(*transport.open_reader(run), run, index, period_us > 0) << '\n';
+  } else {
+    throw std::invalid_argument(name + " has no reader; run its writer with --readers 0");
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) {
+  try {
+    return bench::play(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "vol_stream_bench: " << error.what() << '\n';
+    return 1;
+  }
+}
