@@ -1,0 +1,62 @@
+// What a library inside someone else's process must get right: descriptors, forks, threads and signals.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "base/codec.hpp"
+
+namespace volstream {
+
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), parent_only_(other.parent_only_) {}
+  Fd& operator=(Fd other) noexcept {
+    std::swap(fd_, other.fd_);
+    std::swap(parent_only_, other.parent_only_);
+    return *this;
+  }
+  ~Fd();
+
+  // For locks and sockets, whose closing tells others that this process has died: a forked child does not
+  // inherit the descriptor that `open` returns. errno is left as `open` set it.
+  static Fd parent_only(const std::function<int()>& open);
+
+  [[nodiscard]] int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+  // `name` is for error messages. read_at returns less than asked only at the end of the file.
+  [[nodiscard]] std::size_t read_at(std::uint64_t offset, MutableSpan out, const std::string& name) const;
+  void write_at(std::uint64_t offset, ByteSpan bytes, const std::string& name) const;
+
+  // A write lock on the whole file that lasts until this descriptor closes. False if another holds it.
+  [[nodiscard]] bool try_lock(const std::string& name) const;
+  // Whether another descriptor holds that lock. Takes none itself.
+  [[nodiscard]] bool is_locked() const;
+
+ private:
+  int fd_ = -1;
+  bool parent_only_ = false;
+};
+
+// Remembers which process made an object, without a system call.
+class Origin {
+ public:
+  Origin();
+  [[nodiscard]] bool forked() const;
+
+ private:
+  unsigned forks_;
+};
+
+// A thread that never takes the application's signals.
+std::thread start_quiet_thread(std::function<void()> body);
+
+std::uint64_t random_id();
+
+}  // namespace volstream

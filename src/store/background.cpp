@@ -1,0 +1,127 @@
+#include "store/background.hpp"
+
+#include "base/process.hpp"
+
+namespace volstream::store {
+
+Background::Background(Checkpointer& checkpointer, const Options& options, const State& state)
+    : checkpointer_(checkpointer),
+      interval_(options.checkpoint_interval),
+      goal_{state.commits, state.steps, state.segment},
+      retention_(options.retention) {
+  const Head& head = checkpointer.head().value();
+  applied_.commits = head.applied.commits;
+  needed_segment_ = applied_segment_ = head.applied.segment;
+  if (interval_) thread_ = start_quiet_thread([this] { run(); });
+}
+
+Background::~Background() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Background::committed(const State& state) {
+  const std::scoped_lock lock(mutex_);
+  const bool was_idle = goal_.commits == applied_.commits;
+  const bool segment_ended = state.segment != goal_.segment;
+  goal_ = {state.commits, state.steps, state.segment};
+  if (segment_ended) urgent_commits_ = state.commits;
+  if (was_idle || segment_ended) changed_.notify_all();
+}
+
+void Background::set_retention(Retention retention) {
+  const std::scoped_lock lock(mutex_);
+  retention_ = retention;
+  retention_due_ = true;
+  changed_.notify_all();
+}
+
+void Background::hurry() {
+  const std::scoped_lock lock(mutex_);
+  if (urgent_commits_ > applied_.commits) return;
+  urgent_commits_ = goal_.commits;
+  changed_.notify_all();
+}
+
+void Background::catch_up() {
+  std::unique_lock lock(mutex_);
+  urgent_commits_ = goal_.commits;
+  // A round that is already running may fail for a cause that has since gone.
+  const std::uint64_t fresh_round = rounds_ + (interval_ ? 2 : 1);
+  while (applied_.commits < goal_.commits) {
+    if (failure_ && (sync_failed_ || rounds_ >= fresh_round)) std::rethrow_exception(failure_);
+    if (interval_) {
+      urgent_commits_ = goal_.commits;
+      changed_.notify_all();
+      changed_.wait(lock);
+    } else {
+      work(lock);
+    }
+  }
+}
+
+std::optional<Background::Progress> Background::take_progress() {
+  if (!progressed_.load(std::memory_order_relaxed)) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  progressed_ = false;
+  retention_due_ |= needed_segment_ != applied_segment_;
+  needed_segment_ = applied_segment_;
+  if (retention_due_) changed_.notify_all();
+  return applied_;
+}
+
+void Background::check_syncs() const {
+  if (!sync_failed_.load(std::memory_order_relaxed)) return;
+  const std::scoped_lock lock(mutex_);
+  std::rethrow_exception(failure_);
+}
+
+void Background::run() {
+  std::unique_lock lock(mutex_);
+  const auto urgent = [&] { return stopping_ || retention_due_ || urgent_commits_ > applied_.commits; };
+  while (!sync_failed_) {
+    changed_.wait(lock, [&] { return urgent() || goal_.commits > applied_.commits; });
+    changed_.wait_for(lock, interval_.value(), urgent);
+    if (stopping_) return;
+    work(lock);
+  }
+}
+
+void Background::work(std::unique_lock<std::mutex>& lock) {
+  const bool behind = goal_.commits > applied_.commits;
+  const bool only_retention = std::exchange(retention_due_, false) && urgent_commits_ <= applied_.commits;
+  const Goal goal = goal_;
+  const Retention retention = retention_;
+  const std::uint64_t needed_segment = needed_segment_;
+  std::exception_ptr failure;
+  bool sync_failed = false;
+  lock.unlock();
+  try {
+    if (behind && !only_retention) checkpointer_.advance(goal.commits);
+    checkpointer_.retain(retention, goal.steps, needed_segment, goal.segment);
+  } catch (const SyncError&) {
+    failure = std::current_exception();
+    sync_failed = true;
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  const Head& head = checkpointer_.head().value();
+  if (head.applied.commits != applied_.commits) {
+    applied_ = {.commits = head.applied.commits, .header = head.checkpoint.header};
+    applied_segment_ = head.applied.segment;
+    progressed_ = true;
+  }
+  // A failure, such as a full disk, is tried again after the usual delay.
+  if (failure) urgent_commits_ = 0;
+  failure_ = failure;
+  sync_failed_ = sync_failed;
+  ++rounds_;
+  changed_.notify_all();
+}
+
+}  // namespace volstream::store

@@ -1,0 +1,247 @@
+#include "store/checkpointer.hpp"
+
+#include <numeric>
+
+#include "base/process.hpp"
+#include "store/checksum.hpp"
+#include "store/identity.hpp"
+
+namespace volstream::store {
+namespace {
+
+// Of a file that predates its journal, this much at each end is fingerprinted. Reading it all would make
+// opening a large file slow.
+constexpr std::uint64_t kHashedEdgeBytes = 4 << 20;
+
+// Calls `visit(range)` for pieces of at most a blob's size that together cover the extents. Neighbours are
+// joined, except that a piece ends where a large extent begins, so that a blob is read in one go.
+template <class Visit>
+void for_each_piece(const Overlay& overlay, Visit visit) {
+  Range piece;
+  overlay.for_each_redone([&](Range range, const Source&) {
+    while (!range.empty()) {
+      const Range part = range & Range::at(range.begin, kMaxBlobBytes);
+      if (part.begin != piece.end || piece.size() + part.size() > kMaxBlobBytes) {
+        if (!piece.empty()) visit(piece);
+        piece.begin = part.begin;
+      }
+      piece.end = range.begin = part.end;
+    }
+  });
+  if (!piece.empty()) visit(piece);
+}
+
+}  // namespace
+
+struct Checkpointer::Batch {
+  Overlay overlay;
+  State state;
+  RangeSet unwritten;  // where the file has nothing from any commit up to the batch's last
+  Fingerprint direct;
+};
+
+Checkpointer::Checkpointer(const std::string& path, const Options& options, File& file)
+    : folder_(path, options), file_(file), undo_(folder_, file) {
+  folder_.set_permissions(file.permissions());
+}
+
+void Checkpointer::claim() {
+  if (!heads_->lock_file().claim()) {
+    fail_system(EAGAIN, "unable to lock file '", folder_.file_path(), "': another writer has it open");
+  }
+}
+
+bool Checkpointer::open() {
+  heads_ = HeadFiles::open(folder_, Access::kWrite);
+  if (!heads_) return false;
+  claim();
+  head_ = heads_->read();
+  if (head_ && head_->id == 0) head_.reset();
+  return true;
+}
+
+void Checkpointer::revoke() {
+  if (head_) heads_->revoke(*head_);
+  release();
+}
+
+void Checkpointer::release() {
+  head_.reset();
+  heads_.reset();
+}
+
+void Checkpointer::create() {
+  folder_.create();
+  heads_ = HeadFiles::open(folder_, Access::kCreate);
+  claim();
+  Head head;
+  head.id = random_id() | 1U;
+  head.closed = file_.status();
+  const std::uint64_t size = head.closed.size;
+  head.applied.size = head.applied.high_water = head.checkpoint.min_file_size = size;
+  if (size > 2 * kHashedEdgeBytes) head.unhashed = {kHashedEdgeBytes, size - kHashedEdgeBytes};
+  head.checkpoint.fingerprint = fingerprint_of(file_, size, head.unhashed);
+  head.checkpoint.header = read_header(file_, *folder_.options().mark).value_or(Header{});
+  folder_.sync(*start_segment(folder_, head.id, head.applied));
+  publish(std::move(head));
+  folder_.sync_entries();
+  folder_.sync_parent();
+}
+
+void Checkpointer::publish(Head head) {
+  heads_->write(head);
+  head_ = std::move(head);
+}
+
+Checkpointer::Batch Checkpointer::read_batch(std::uint64_t commits) {
+  const Head& head = head_.value();
+  LogCursor cursor(folder_, head.id, head.applied);
+  Batch batch{.overlay = Overlay(folder_, file_), .state = {}, .unwritten = {}, .direct = {}};
+  batch.overlay.set_header(head.checkpoint.header);
+  for (bool first = true; cursor.state().commits < commits; first = false) {
+    const Commit* commit = first ? cursor.peek() : cursor.peek_in_segment();
+    if (commit == nullptr) {
+      if (!first) break;
+      folder_.damaged(concat("commit ", cursor.state().commits, " has gone from the log"));
+    }
+    if (first) {
+      batch.unwritten = cursor.state().holes;
+      batch.unwritten.insert(Range::from(cursor.state().high_water));
+    }
+    cursor.advance();
+    batch.overlay.redo(*commit, cursor.state().commits);
+    for (const auto& extent : commit->extents.direct) {
+      batch.unwritten.erase(extent.range);
+      batch.direct.add(extent.range.end, extent.checksum);
+    }
+  }
+  batch.state = cursor.state();
+  return batch;
+}
+
+void Checkpointer::prepare(Batch& batch) {
+  Head head = head_.value();
+  const State& state = batch.state;
+  Fingerprint changes;
+  undo_.begin(head, state.segment);
+  Bytes before(kMaxBlobBytes);
+  Bytes after(kMaxBlobBytes);
+  for_each_piece(batch.overlay, [&](Range piece) {
+    const auto part_of = [&](Bytes& buffer, Range part) {
+      return slice(MutableSpan(buffer), piece.begin, part);
+    };
+    batch.overlay.read(state, piece.begin, part_of(after, piece));
+    batch.unwritten.walk(
+        piece, [&](Range part) { zero_bytes(part_of(before, part)); },
+        [&](Range part) {
+          file_.read_padded(part.begin, part_of(before, part));
+          head.checkpoint.header.restore(part.begin, part_of(before, part));
+          undo_.save(part.begin, part_of(before, part));
+        });
+    for (const Range hashed : {Range{0, head.unhashed.begin}, Range::from(head.unhashed.end)}) {
+      if (const Range part = piece & hashed; !part.empty()) {
+        changes.add(part.end, data_checksum(part_of(before, part)) ^ data_checksum(part_of(after, part)));
+      }
+    }
+  });
+
+  Checkpoint& checkpoint = head.checkpoint;
+  const auto read = [&](std::uint64_t offset, MutableSpan out) { batch.overlay.read(state, offset, out); };
+  auto header = read_header(read, state.size, *folder_.options().mark);
+  if (!header) folder_.damaged(concat("the file has no header after commit ", state.commits));
+  checkpoint.header = std::move(*header);
+  checkpoint.commits = state.commits;
+  checkpoint.steps = state.steps;
+  checkpoint.fingerprint ^= changes.value() ^ batch.direct.value();
+  checkpoint.min_file_size = std::min(file_.status().size, state.size);
+  undo_.finish(checkpoint);
+
+  // Everything that this checkpoint could be redone or undone from reaches the disk before the head names it.
+  for (const Part part : {Part::kLog, Part::kLogData}) {
+    if (const auto file = folder_.open(state.segment, part, Access::kWrite)) folder_.sync(*file);
+  }
+  folder_.sync(file_);
+  folder_.sync_entries();
+  publish(std::move(head));
+}
+
+void Checkpointer::apply(Batch& batch) {
+  Head head = head_.value();
+  const Header& header = head.checkpoint.header;
+  // The new mark goes first, so that a file which holds any of this checkpoint says so.
+  write_mark(file_, header, mark_token(head.id, head.checkpoint.commits), *folder_.options().mark);
+  Bytes buffer(kMaxBlobBytes);
+  for_each_piece(batch.overlay, [&](Range piece) {
+    for (const Range outside : {Range{0, header.offset}, Range::from(header.range().end)}) {
+      const Range part = piece & outside;
+      if (part.empty()) continue;
+      const auto bytes = std::span(buffer).first(part.size());
+      batch.overlay.read(batch.state, part.begin, bytes);
+      file_.write(part.begin, bytes);
+    }
+  });
+  folder_.sync(file_);
+  head.applied = std::move(batch.state);
+  publish(std::move(head));
+}
+
+void Checkpointer::advance(std::uint64_t commits) {
+  const Head& head = head_.value();
+  heads_->settle(head);
+  const bool unfinished = head.checkpoint.commits > head.applied.commits;
+  Batch batch = read_batch(unfinished ? head.checkpoint.commits : commits);
+  if (!unfinished) {
+    prepare(batch);
+  } else if (batch.state.commits != head.checkpoint.commits) {
+    folder_.damaged(
+        concat("commit ", batch.state.commits, " is missing from a checkpoint that was under way"));
+  }
+  apply(batch);
+}
+
+void Checkpointer::retain(Retention retention, std::uint64_t steps, std::uint64_t needed_segment,
+                          std::uint64_t newest_segment) {
+  if (retention.max_steps == 0 && retention.max_bytes == 0) return;
+  Head head = head_.value();
+  const Head before = head;
+  if (retention.max_steps != 0 && steps > retention.max_steps) {
+    head.first_step = std::max(head.first_step, steps - retention.max_steps);
+  }
+  while (head.first_segment + old_segment_bytes_.size() < head.applied.segment) {
+    old_segment_bytes_.push_back(folder_.segment_bytes(head.first_segment + old_segment_bytes_.size()));
+  }
+  std::uint64_t bytes = std::reduce(old_segment_bytes_.begin(), old_segment_bytes_.end());
+  for (std::uint64_t segment = head.applied.segment; segment <= newest_segment; ++segment) {
+    bytes += folder_.segment_bytes(segment);
+  }
+  while (head.first_segment < std::min(needed_segment, head.applied.segment)) {
+    const std::uint64_t next_step = segment_start(folder_, head.id, head.first_segment + 1).steps;
+    const bool too_large = retention.max_bytes != 0 && bytes > retention.max_bytes;
+    // The newest step is kept whatever its size.
+    if (next_step > head.first_step && (!too_large || next_step == steps)) break;
+    bytes -= old_segment_bytes_[head.first_segment++ - before.first_segment];
+    head.first_step = std::max(head.first_step, next_step);
+  }
+  if (head.first_step == before.first_step && head.first_segment == before.first_segment) return;
+  publish(head);
+  old_segment_bytes_.erase(
+      old_segment_bytes_.begin(),
+      old_segment_bytes_.begin() + std::ptrdiff_t(head.first_segment - before.first_segment));
+  if (head.first_segment != before.first_segment)
+    folder_.remove_segments_outside(Range::from(head.first_segment));
+}
+
+void Checkpointer::seal() {
+  Head head = head_.value();
+  if (file_.status().size != head.applied.size) {
+    file_.resize(head.applied.size);
+    folder_.sync(file_);  // before the mark goes, since an unmarked file must be exact
+  }
+  file_.write(head.checkpoint.header.offset, head.checkpoint.header.bytes);
+  file_.backdate();
+  folder_.sync(file_);
+  head.closed = file_.status();
+  publish(std::move(head));
+}
+
+}  // namespace volstream::store

@@ -1,0 +1,89 @@
+// The store's only way to the disk, small enough for a test to drop, tear, reorder and refuse its writes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/codec.hpp"
+#include "base/ranges.hpp"
+
+namespace volstream::store {
+
+struct FileStatus {
+  std::uint64_t size = 0;
+  std::uint64_t modified_ns = 0;
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+};
+
+// Who may use a file. A journal takes these from the file that it belongs to.
+struct Permissions {
+  unsigned mode = 0;
+  unsigned owner = 0;
+  unsigned group = 0;
+};
+
+// Every call may be made from any thread, and throws Fault::kSystem.
+class File {
+ public:
+  File() = default;
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  virtual ~File() = default;
+
+  // Returns less than asked only at the end of the file.
+  virtual std::size_t read(std::uint64_t offset, MutableSpan out) = 0;
+  virtual void write(std::uint64_t offset, ByteSpan bytes) = 0;
+  // Makes `range` read as zeros. Never changes the size.
+  virtual void zero(Range range) = 0;
+  virtual void resize(std::uint64_t size) = 0;
+  virtual void sync() = 0;
+  virtual FileStatus status() = 0;
+  virtual Permissions permissions() = 0;
+  // Sets the modification time back by the least amount, so that any later write changes it.
+  virtual void backdate() = 0;
+
+  // The lock that HDF5 itself takes on a file. Throws if another holds it.
+  virtual void lock_as_hdf5(bool exclusive) = 0;
+  // The lock that says a writer is alive. False if another holds it.
+  virtual bool claim() = 0;
+  virtual bool is_claimed() = 0;
+
+  // Reads zeros past the end.
+  void read_padded(std::uint64_t offset, MutableSpan out) { zero_bytes(out.subspan(read(offset, out))); }
+};
+
+enum class Access : std::uint8_t {
+  kRead,
+  kWrite,
+  kCreate,     // keeps the contents of a file that exists
+  kCreateNew,  // fails on a file that exists
+};
+
+class FileSystem {
+ public:
+  FileSystem() = default;
+  FileSystem(const FileSystem&) = delete;
+  FileSystem& operator=(const FileSystem&) = delete;
+  virtual ~FileSystem() = default;
+
+  // Null if the file does not exist and `access` does not create it. A new file gets `like`, if given.
+  virtual std::unique_ptr<File> open(const std::string& path, Access access, const Permissions* like) = 0;
+  // Removes a file or an empty folder, if it exists.
+  virtual void remove(const std::string& path) = 0;
+  virtual void rename(const std::string& from, const std::string& to) = 0;
+  // Makes a folder, if it does not exist, for files with the permissions `like`.
+  virtual void make_folder(const std::string& path, const Permissions& like) = 0;
+  virtual void sync_folder(const std::string& path) = 0;
+  // Empty if the folder does not exist.
+  virtual std::vector<std::string> list(const std::string& path) = 0;
+};
+
+FileSystem& posix_file_system();
+
+// Gives an open file or folder the permissions `like`, and never wider ones.
+void give_permissions(int fd, const Permissions& like);
+
+}  // namespace volstream::store

@@ -1,0 +1,125 @@
+#include "store/folder.hpp"
+
+#include <array>
+#include <charconv>
+#include <filesystem>
+
+#include "store/checksum.hpp"
+
+namespace volstream::store {
+namespace {
+
+constexpr std::array kParts{Part::kLog, Part::kLogData, Part::kUndo, Part::kUndoData};
+constexpr std::array<const char*, 4> kSuffixes{".log", ".log-data", ".undo", ".undo-data"};
+constexpr std::size_t kNumberDigits = 10;
+constexpr std::size_t kMaxOpenDataFiles = 8;
+
+}  // namespace
+
+std::string journal_path(const std::string& file_path) { return file_path + ".steps"; }
+
+Folder::Folder(std::string file_path, const Options& options)
+    : file_path_(std::move(file_path)), path_(journal_path(file_path_)), options_(options) {}
+
+std::string Folder::path_of(std::uint64_t segment, Part part) const {
+  std::string number = std::to_string(segment);
+  number.insert(0, kNumberDigits - std::min(kNumberDigits, number.size()), '0');
+  return path_ + '/' + number + kSuffixes.at(static_cast<std::size_t>(part));
+}
+
+std::string Folder::head_path(unsigned slot) const { return path_ + "/head." + std::to_string(slot); }
+
+std::unique_ptr<File> Folder::open(std::uint64_t segment, Part part, Access access) const {
+  return options_.files->open(path_of(segment, part), access, &like_);
+}
+
+std::unique_ptr<File> Folder::open_head(unsigned slot, Access access) const {
+  return options_.files->open(head_path(slot), access, &like_);
+}
+
+void Folder::create() const { options_.files->make_folder(path_, like_); }
+
+void Folder::sync_with(const std::function<void()>& sync) const {
+  if (options_.sync == Sync::kOff) return;
+  try {
+    sync();
+  } catch (const Error& error) {
+    throw SyncError(error);
+  }
+}
+
+void Folder::sync(File& file) const {
+  sync_with([&] { file.sync(); });
+}
+
+void Folder::sync_entries() const {
+  sync_with([&] { options_.files->sync_folder(path_); });
+}
+
+void Folder::sync_parent() const {
+  sync_with([&] { options_.files->sync_folder(std::filesystem::path(path_).parent_path()); });
+}
+
+File& Folder::data_file(const Payload& payload) {
+  const std::pair key{payload.segment, payload.part};
+  if (const auto found = data_files_.find(key); found != data_files_.end()) return *found->second;
+  auto file = open(payload.segment, payload.part, Access::kRead);
+  if (!file) {
+    fail(Fault::kNotFound, "this step of '", file_path_, "' is no longer kept: '",
+         path_of(payload.segment, payload.part), "' is gone");
+  }
+  if (data_files_.size() == kMaxOpenDataFiles) data_files_.erase(data_files_.begin());
+  return *(data_files_[key] = std::move(file));
+}
+
+void Folder::read(const Payload& payload, std::uint64_t offset, MutableSpan out) {
+  if (!payload.stored) {
+    copy_bytes(out.data(), std::span(payload.memory).subspan(offset, out.size()));
+    return;
+  }
+  const bool in_place = payload.verified || out.size() == payload.place.size();
+  if (!in_place) blob_.resize(payload.place.size());
+  const MutableSpan target = in_place ? out : std::span(blob_);
+  if (data_file(payload).read(payload.place.begin + (in_place ? offset : 0), target) != target.size() ||
+      (!payload.verified && data_checksum(target) != payload.checksum)) {
+    damaged(concat("the data at byte ", payload.place.begin, " of '", path_of(payload.segment, payload.part),
+                   "' fails its checksum"));
+  }
+  payload.verified = true;
+  if (!in_place) copy_bytes(out.data(), target.subspan(offset, out.size()));
+}
+
+std::uint64_t Folder::segment_bytes(std::uint64_t segment) const {
+  std::uint64_t bytes = 0;
+  for (const Part part : kParts) {
+    if (const auto file = open(segment, part, Access::kRead)) bytes += file->status().size;
+  }
+  return bytes;
+}
+
+void Folder::remove_segment(std::uint64_t segment) {
+  for (const Part part : kParts) {
+    data_files_.erase({segment, part});
+    options_.files->remove(path_of(segment, part));
+  }
+}
+
+void Folder::remove_segments_outside(Range kept) {
+  for (const std::string& name : options_.files->list(path_)) {
+    std::uint64_t segment = 0;
+    const bool numbered = std::from_chars(name.data(), name.data() + name.size(), segment).ec == std::errc{};
+    if (numbered && (segment < kept.begin || segment >= kept.end)) remove_segment(segment);
+  }
+}
+
+void Folder::remove_all() {
+  for (const unsigned slot : {0U, 1U}) options_.files->remove(head_path(slot));
+  remove_segments_outside({});
+  if (options_.files->list(path_).empty()) options_.files->remove(path_);
+}
+
+void Folder::damaged(const std::string& what) const {
+  fail(Fault::kDamaged, "the history of '", file_path_, "' is damaged: ", what);
+}
+
+}  // namespace volstream::store

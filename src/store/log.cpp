@@ -1,0 +1,173 @@
+#include "store/log.hpp"
+
+namespace volstream::store {
+namespace {
+
+constexpr std::uint64_t kStepFlag = 1;
+
+struct OpenedSegment {
+  RecordReader records;
+  State state;
+  std::uint64_t previous_chain;
+};
+
+std::optional<OpenedSegment> open_segment(const Folder& folder, std::uint64_t id, std::uint64_t segment) {
+  auto file = folder.open(segment, Part::kLog, Access::kRead);
+  if (!file) return std::nullopt;
+  RecordReader records(std::move(file), {});
+  const auto body = records.next();
+  if (!body) return std::nullopt;
+  Decoder in(*body);
+  if (in.fixed<std::uint64_t>() != id || in.varint() != segment) return std::nullopt;
+  const auto previous_chain = in.fixed<std::uint64_t>();
+  State state;
+  state.decode_shape(in);
+  state.segment = segment;
+  state.position = records.position();
+  return OpenedSegment{std::move(records), std::move(state), previous_chain};
+}
+
+}  // namespace
+
+void Commit::encode(Encoder& out, bool is_step, std::uint64_t size, ExtentWriter& extents,
+                    ByteSpan manifest) {
+  out.varint(is_step ? kStepFlag : 0);
+  out.varint(size);
+  extents.encode(out);
+  out.raw(manifest);
+}
+
+void Commit::decode(ByteSpan body, std::uint64_t segment, bool verified) {
+  Decoder in(body);
+  is_step = in.at_most(kStepFlag) == kStepFlag;
+  size = in.at_most(kMaxFileBytes);
+  extents.decode(in, segment, Part::kLogData, verified);
+  manifest = in.rest();
+}
+
+void State::apply(const Commit& commit, RecordPosition after) {
+  ++commits;
+  steps += commit.is_step ? 1 : 0;
+  size = commit.size;
+  holes.insert({high_water, size});
+  high_water = std::max(high_water, size);
+  if (!holes.empty()) {
+    for (const auto& extent : commit.extents.journaled) holes.erase(extent.range);
+    for (const auto& extent : commit.extents.direct) holes.erase(extent.range);
+  }
+  position = after;
+  data_end = std::max(data_end, commit.extents.data_end());
+}
+
+void State::encode_shape(Encoder& out) const {
+  for (const std::uint64_t value : {commits, steps, size, high_water, std::uint64_t{holes.size()}}) {
+    out.varint(value);
+  }
+  std::uint64_t previous_end = 0;
+  holes.for_each([&](Range hole) {
+    out.varint(hole.begin - std::exchange(previous_end, hole.end));
+    out.varint(hole.size());
+  });
+}
+
+void State::decode_shape(Decoder& in) {
+  commits = in.varint();
+  steps = in.at_most(commits);
+  size = in.varint();
+  high_water = in.at_most(kMaxFileBytes);
+  if (size > high_water) Decoder::malformed();
+  holes.clear();
+  Range hole;
+  for (std::size_t left = in.count(); left > 0; --left) {
+    hole.begin = hole.end + in.at_most(high_water - hole.end);
+    hole.end = hole.begin + in.at_most(high_water - hole.begin);
+    holes.insert(hole);
+  }
+}
+
+std::unique_ptr<File> start_segment(const Folder& folder, std::uint64_t id, State& state) {
+  auto log = folder.open(state.segment, Part::kLog, Access::kCreate);
+  RecordBuilder record;
+  Encoder& out = record.begin({});
+  out.fixed(id);
+  out.varint(state.segment);
+  out.fixed(state.position.chain);
+  state.encode_shape(out);
+  state.position = record.write_to(*log);
+  state.data_end = 0;
+  return log;
+}
+
+State segment_start(const Folder& folder, std::uint64_t id, std::uint64_t segment) {
+  auto opened = open_segment(folder, id, segment);
+  if (!opened) folder.damaged(concat("the log of segment ", segment, " is missing or has no valid header"));
+  return std::move(opened->state);
+}
+
+LogCursor::LogCursor(const Folder& folder, std::uint64_t id, State state)
+    : folder_(&folder), id_(id), state_(std::move(state)) {
+  if (auto file = folder.open(state_.segment, Part::kLog, Access::kRead)) {
+    records_.emplace(std::move(file), state_.position);
+  }
+}
+
+const Commit* LogCursor::peek_in_segment() {
+  if (!peeked_) {
+    const auto body = records_ ? records_->next() : std::nullopt;
+    if (!body) return nullptr;
+    commit_.decode(*body, state_.segment, false);
+    peeked_ = true;
+  }
+  return &commit_;
+}
+
+const Commit* LogCursor::peek() {
+  const Commit* commit = peek_in_segment();
+  while (commit == nullptr && enter_next_segment()) commit = peek_in_segment();
+  return commit;
+}
+
+void LogCursor::advance() {
+  if (std::exchange(peeked_, false) && records_) state_.apply(commit_, records_->position());
+}
+
+const Commit* LogCursor::next() {
+  const Commit* commit = peek();
+  advance();
+  return commit;
+}
+
+bool LogCursor::enter_next_segment() {
+  auto opened = open_segment(*folder_, id_, state_.segment + 1);
+  if (!opened || opened->previous_chain != state_.position.chain) return false;
+  state_ = std::move(opened->state);
+  records_ = std::move(opened->records);
+  return true;
+}
+
+bool is_intact(const Commit& commit, Folder& folder,
+               const std::function<std::uint32_t(Range)>& read_checksum) {
+  try {
+    for (const auto& blob : commit.extents.blobs) folder.read(*blob, 0, {});
+  } catch (const Error& error) {
+    if (error.fault() == Fault::kSystem) throw;
+    return false;
+  }
+  return std::ranges::all_of(commit.extents.direct, [&](const auto& extent) {
+    return read_checksum(extent.range) == extent.checksum;
+  });
+}
+
+void skip_whole_commits(LogCursor& cursor, std::uint64_t synced_commits, Folder& folder, File& file) {
+  const auto read_checksum = [&](Range range) { return checksum_of(file, range); };
+  while (const Commit* commit = cursor.peek()) {
+    if (cursor.state().commits >= synced_commits && !is_intact(*commit, folder, read_checksum)) break;
+    cursor.advance();
+  }
+  if (cursor.state().commits < synced_commits) {
+    folder.damaged(
+        concat("commit ", cursor.state().commits, " is missing from a checkpoint that was under way"));
+  }
+}
+
+}  // namespace volstream::store

@@ -1,0 +1,95 @@
+// A byte file with commits. Opening one recovers it.
+#pragma once
+
+#include "store/background.hpp"
+
+namespace volstream::store {
+
+// For one thread at a time. After a call has thrown, abort() returns to the last commit. Destroying a writer
+// without close() leaves the file as a crash would.
+class Writer {
+ public:
+  enum class Mode : std::uint8_t { kOpen, kTruncate, kExclusive };
+
+  // `path` is absolute. Nothing is written, and no journal is made, until there is a change to keep.
+  Writer(const std::string& path, Mode mode, const Options& options);
+
+  // Reads zeros past the end.
+  void read(std::uint64_t address, MutableSpan out);
+  void write(std::uint64_t address, ByteSpan bytes);
+  void resize(std::uint64_t size);
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+
+  // Commits the changes as the next step.
+  void commit_step(ByteSpan manifest);
+  // Commits the changes, if there are any, without a number.
+  void commit();
+  void abort();
+
+  // Returns once the file holds every commit.
+  void checkpoint();
+  void set_retention(Retention retention);
+
+  // Drops what is not committed, and leaves a file that needs no journal. Nothing else may be called after
+  // it.
+  void close();
+  // The same, and deletes the journal.
+  void close_and_forget();
+
+  [[nodiscard]] const State& state() const { return state_; }
+  [[nodiscard]] bool has_journal() const { return background_ != nullptr; }
+  [[nodiscard]] bool was_recovered() const { return recovered_; }
+  [[nodiscard]] File& file() const { return *file_; }
+
+ private:
+  void adopt_journal();
+  void recover();
+  void start_journal();
+  void begin_changes();
+  void mark_new_file();
+  void write_fresh(std::uint64_t address, ByteSpan bytes);
+  void write_used(std::uint64_t address, ByteSpan bytes);
+  void journal_difference(std::uint64_t address, ByteSpan before, ByteSpan after);
+  void unwrite_fresh(Range range);
+  void append_commit(bool is_step, ByteSpan manifest);
+  void sync_commit();
+  [[nodiscard]] bool segment_is_full() const;
+  void start_next_segment();
+  void follow_checkpoints();
+  void drop_changes();
+
+  Options options_;
+  Folder folder_;
+  std::unique_ptr<File> file_;
+  Checkpointer checkpointer_;
+  std::uint64_t id_ = 0;
+  bool marked_ = false;
+  bool recovered_ = false;
+  std::exception_ptr sync_failure_;
+
+  // As of the last commit.
+  State state_;
+  Overlay overlay_;
+  std::unique_ptr<File> log_;
+  std::uint64_t largest_commit_bytes_ = 0;  // in this segment
+  bool entries_synced_ = false;
+
+  // Since then.
+  std::uint64_t size_ = 0;
+  ExtentWriter changes_;
+  RangeSet touched_;  // written straight to the file
+
+  // Copies of the small blocks written lately, to compare their next versions with.
+  RangeMap<std::shared_ptr<Bytes>> recent_;
+  std::size_t recent_bytes_ = 0;
+
+  RecordBuilder record_;
+  Commit commit_;
+  Bytes scratch_;
+  std::unique_ptr<Background> background_;  // last, so that its thread stops first
+};
+
+// Deletes the journal of a file that is being deleted.
+void remove_journal(const std::string& path, const Options& options);
+
+}  // namespace volstream::store

@@ -1,0 +1,132 @@
+// The way of a single read or write.
+#include "store/scan.hpp"
+#include "store/writer.hpp"
+
+namespace volstream::store {
+namespace {
+
+// A smaller write rides in the commit record, which is cheaper than a system call of its own.
+constexpr std::size_t kMinDirectBytes = 256;
+// Direct writes go in pieces that stay in the cache between the checksum and the copy.
+constexpr std::size_t kDirectPieceBytes = 1 << 20;
+// A smaller write is not worth comparing with what it replaces.
+constexpr std::size_t kMinComparedBytes = 16;
+constexpr std::size_t kMaxRecentBlockBytes = 64 << 10;
+constexpr std::size_t kMaxRecentBytes = 8 << 20;
+constexpr std::size_t kRecentOverheadBytes = 160;
+// A large write is compared piece by piece, and only where a sample at one end has not changed.
+constexpr std::size_t kComparedPieceBytes = 256 << 10;
+constexpr std::size_t kSampleBytes = 64;
+
+}  // namespace
+
+void Writer::read(std::uint64_t address, MutableSpan out) {
+  changes_.read(address, out,
+                [&](Range part) { overlay_.read(state_, part.begin, slice(out, address, part)); });
+}
+
+void Writer::write(std::uint64_t address, ByteSpan bytes) {
+  if (address > kMaxFileBytes || bytes.size() > kMaxFileBytes - address) {
+    fail_system(EFBIG, "cannot write '", folder_.file_path(), "' at byte ", address);
+  }
+  if (bytes.empty()) return;
+  const Range range = Range::at(address, bytes.size());
+  state_.walk(
+      range, [&](Range part) { write_fresh(part.begin, slice(bytes, address, part)); },
+      [&](Range part) { write_used(part.begin, slice(bytes, address, part)); });
+  size_ = std::max(size_, range.end);
+}
+
+void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
+  const auto data = [&](Range part) {
+    if (part.size() < kMinDirectBytes) {
+      changes_.put(address + part.begin, slice(bytes, 0, part));
+      return;
+    }
+    begin_changes();
+    touched_.insert({address + part.begin, address + part.end});
+    while (!part.empty()) {
+      // Pieces end on aligned addresses, which lets the page cache use large pages.
+      const std::uint64_t at = address + part.begin;
+      const ByteSpan piece =
+          slice(bytes, 0, part & Range::at(part.begin, kDirectPieceBytes - at % kDirectPieceBytes));
+      changes_.put_direct(at, piece);
+      file_->write(at, piece);
+      part.begin += piece.size();
+    }
+  };
+  split_at_zeros(bytes, data, [&](Range part) { unwrite_fresh({address + part.begin, address + part.end}); });
+}
+
+// Makes a range that no commit has written read as zeros again.
+void Writer::unwrite_fresh(Range range) {
+  touched_.for_each(range, [&](Range part) { file_->zero(part); });
+  touched_.erase(range);
+  changes_.erase(range);
+}
+
+void Writer::write_used(std::uint64_t address, ByteSpan bytes) {
+  // Payloads need the journal's folder, but a few small ones wait in memory for the commit.
+  if (!background_ && (bytes.size() > kMinDirectBytes || !changes_.empty())) begin_changes();
+  const Range range = Range::at(address, bytes.size());
+  if (bytes.size() >= kMinComparedBytes && bytes.size() <= kMaxRecentBlockBytes) {
+    auto [block, copy] = recent_.find(address);
+    if (block != range || (*copy)->size() != bytes.size()) {
+      auto before = std::make_shared<Bytes>(bytes.size());
+      read(address, *before);
+      recent_bytes_ += bytes.size() + kRecentOverheadBytes;
+      if (recent_bytes_ > kMaxRecentBytes) {
+        recent_.clear();
+        recent_bytes_ = 0;
+      }
+      recent_.assign(range, std::move(before));
+      copy = recent_.find(address).second;
+    }
+    journal_difference(address, **copy, bytes);
+    copy_bytes((*copy)->data(), bytes);
+    return;
+  }
+
+  recent_.erase(range);
+  if (bytes.size() < kMinComparedBytes) {
+    changes_.put(address, bytes);
+    return;
+  }
+  scratch_.resize(kComparedPieceBytes);
+  const auto read_before = [&](Range part) {
+    const auto before = std::span(scratch_).first(part.size());
+    read(part.begin, before);
+    return before;
+  };
+  const auto unchanged = [&](Range part) {
+    return std::ranges::equal(read_before(part), slice(bytes, address, part));
+  };
+  Range changed{address, address};
+  for (std::uint64_t at = address; at < range.end; at += kComparedPieceBytes) {
+    const Range piece = range & Range::at(at, kComparedPieceBytes);
+    if (unchanged(piece & Range::at(at, kSampleBytes)) ||
+        unchanged(piece & Range::from(piece.end - kSampleBytes))) {
+      changes_.put(changed.begin, slice(bytes, address, changed));
+      journal_difference(at, read_before(piece), slice(bytes, address, piece));
+      changed.begin = piece.end;
+    }
+    changed.end = piece.end;
+  }
+  changes_.put(changed.begin, slice(bytes, address, changed));
+}
+
+void Writer::journal_difference(std::uint64_t address, ByteSpan before, ByteSpan after) {
+  for_each_difference(before, after,
+                      [&](Range part) { changes_.put(address + part.begin, slice(after, 0, part)); });
+}
+
+void Writer::resize(std::uint64_t size) {
+  if (size > kMaxFileBytes) fail_system(EFBIG, "cannot grow '", folder_.file_path(), "' to ", size, " bytes");
+  // Committed bytes stay in the file until a checkpoint has saved them, so cutting them is writing zeros.
+  const Range cut{size, size_};
+  recent_.erase(cut);
+  state_.walk(cut, [&](Range part) { unwrite_fresh(part); }, [&](Range part) { changes_.put_zeros(part); });
+  size_ = size;
+}
+
+}  // namespace volstream::store
