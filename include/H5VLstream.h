@@ -25,8 +25,8 @@ extern "C" {
 #define H5VL_STREAM_VALUE 1091
 #define H5VL_STREAM (H5VL_stream_register())
 
-/* The connector's id, for H5Pset_vol(fapl, id, NULL). Calling again returns the same id while that is open;
- * the caller may close it with H5VLclose, and need not. */
+/* The connector's id, for H5Pset_vol(fapl, id, NULL). The caller may close it with H5VLclose, once for each
+ * call, and need not. */
 H5VL_STREAM_API hid_t H5VL_stream_register(void);
 
 /* The connector's class, which the plugin hands to HDF5. */
@@ -78,14 +78,45 @@ typedef enum H5F_step_status_t {
 } H5F_step_status_t;
 
 /* Opens a step. `logical_ids` are the application's own labels for it, such as iteration numbers. A
- * `wall_time_ns` of 0 stands for now. */
+ * `wall_time_ns` of 0 stands for now.
+ *
+ * On a read-only file it moves to the next step instead, the oldest first, and ignores the other arguments.
+ * If there is none yet it returns -1 at once, as for a timeout. */
 H5VL_STREAM_API herr_t H5Fbegin_step(hid_t file, size_t n_logical, const uint64_t* logical_ids,
                                      uint64_t wall_time_ns);
 
 /* Commits the open step. Once this returns, the step survives the death of the process. */
 H5VL_STREAM_API herr_t H5Fend_step(hid_t file);
 
+/* The two halves of H5Fend_step, for a writer that must not wait without a timeout: the commit, and the wait
+ * for subscribers that the Block policy or a full spill file asks for. */
+H5VL_STREAM_API herr_t H5Fcommit_step(hid_t file);
+H5VL_STREAM_API herr_t H5Fwait_stream_queue(hid_t file, uint64_t timeout_ms);
+
+/* Takes the file back to its last commit. Open handles follow by path. This is also the way on after a failed
+ * write, inside a step or not. */
+H5VL_STREAM_API herr_t H5Fabort_step(hid_t file);
+
 H5VL_STREAM_API herr_t H5Fstep_status(hid_t file, H5F_step_status_t* status);
+
+/* ---- Moving a read-only file ----
+ *
+ * It opens at the newest commit. The whole file moves, and open handles follow by path. H5Drefresh and
+ * H5Orefresh move it to the newest commit too. */
+
+#define H5F_STEP_LATEST UINT64_MAX
+
+H5VL_STREAM_API herr_t H5Fseek_step(hid_t file, uint64_t step);
+
+/* Moves to the last step that carries `logical_id`. */
+H5VL_STREAM_API herr_t H5Fbegin_logical_step(hid_t file, uint64_t logical_id);
+
+/* Every logical id, ascending and once. With NULL `ids` it sets `*n` to their number. Otherwise `*n` is the
+ * room in `ids`, and becomes the number stored. */
+H5VL_STREAM_API herr_t H5Fget_logical_steps(hid_t file, size_t* n, uint64_t* ids);
+
+/* The number of steps that the file, read-only or not, has up to where it stands: one more than the last. */
+H5VL_STREAM_API herr_t H5Fget_step_count(hid_t file, uint64_t* count);
 
 /* ---- The writer's side of live delivery ---- */
 
@@ -133,6 +164,23 @@ H5VL_STREAM_API herr_t H5Fsubscribe(hid_t file, size_t n, const char* const* pat
 H5VL_STREAM_API herr_t H5Fsubscribe_from(hid_t file, uint64_t step, size_t n, const char* const* paths,
                                          const hid_t* spaces, const hid_t* plists);
 
+/* Converts a subscribed path's values to `type`, or with H5I_INVALID_HID stops doing so. Subscribing to the
+ * path again clears its type and its predicate. */
+H5VL_STREAM_API herr_t H5Fsubscribe_type(hid_t file, const char* path, hid_t type);
+
+typedef enum H5VL_stream_pred_op_t {
+  H5VL_STREAM_PRED_LT = 0,
+  H5VL_STREAM_PRED_LE,
+  H5VL_STREAM_PRED_GT,
+  H5VL_STREAM_PRED_GE,
+  H5VL_STREAM_PRED_EQ,
+  H5VL_STREAM_PRED_NE
+} H5VL_stream_pred_op_t;
+
+/* Delivers only the elements whose stored value compares so with `*value`, which is of `type`. */
+H5VL_STREAM_API herr_t H5Fsubscribe_predicate(hid_t file, const char* path, H5VL_stream_pred_op_t op,
+                                              hid_t type, const void* value);
+
 /* Tells a writer with the Block policy that this reader is done with every step up to `step`. The writer
  * waits for this reader from its first acknowledgement on. */
 H5VL_STREAM_API herr_t H5Fack_stream_step(hid_t file, uint64_t step);
@@ -179,8 +227,8 @@ H5VL_STREAM_API herr_t H5Fwait_step_ready(hid_t file, uint64_t timeout_ms, uint6
                                           uint64_t* wall_time_ns);
 
 /* The next run: elements that are contiguous in the dataset's flat order. The caller passes `path` and `buf`
- * to free(). `delivery_flags` may be NULL. After H5Fwait_step_ready, a timeout of 0 returns only runs of the
- * steps that it has announced. */
+ * to free(). `delivery_flags` may be NULL. With a timeout of 0, the call after the last run of a step that
+ * H5Fwait_step_ready announced returns -1, so a loop that drains one step does not run into the next. */
 H5VL_STREAM_API herr_t H5Fget_subscribed_data(hid_t file, uint64_t timeout_ms, uint64_t* step, char** path,
                                               void** buf, size_t* size, uint64_t* elem_start,
                                               uint64_t* elem_count, uint32_t* delivery_flags);
@@ -196,9 +244,40 @@ typedef struct H5VL_stream_begin_step_args_t {
   size_t n_logical;
   const uint64_t* logical_ids;
   uint64_t wall_time_ns;
+  int ready;
 } H5VL_stream_begin_step_args_t;
 
-#define H5VL_STREAM_OP_END_STEP "vol-stream:end_step" /* takes no arguments */
+/* These three take no arguments. */
+#define H5VL_STREAM_OP_END_STEP "vol-stream:end_step"
+#define H5VL_STREAM_OP_COMMIT_STEP "vol-stream:commit_step"
+#define H5VL_STREAM_OP_ABORT_STEP "vol-stream:abort_step"
+
+#define H5VL_STREAM_OP_WAIT_QUEUE "vol-stream:wait_queue"
+typedef struct H5VL_stream_wait_queue_args_t {
+  uint64_t timeout_ms;
+  int ready;
+} H5VL_stream_wait_queue_args_t;
+
+#define H5VL_STREAM_OP_SEEK_STEP "vol-stream:seek_step"
+typedef struct H5VL_stream_seek_step_args_t {
+  uint64_t step;
+} H5VL_stream_seek_step_args_t;
+
+#define H5VL_STREAM_OP_BEGIN_LOGICAL_STEP "vol-stream:begin_logical_step"
+typedef struct H5VL_stream_begin_logical_step_args_t {
+  uint64_t logical_id;
+} H5VL_stream_begin_logical_step_args_t;
+
+#define H5VL_STREAM_OP_GET_LOGICAL_STEPS "vol-stream:get_logical_steps"
+typedef struct H5VL_stream_get_logical_steps_args_t {
+  size_t* n;
+  uint64_t* ids;
+} H5VL_stream_get_logical_steps_args_t;
+
+#define H5VL_STREAM_OP_GET_STEP_COUNT "vol-stream:get_step_count"
+typedef struct H5VL_stream_get_step_count_args_t {
+  uint64_t* count;
+} H5VL_stream_get_step_count_args_t;
 
 #define H5VL_STREAM_OP_STEP_STATUS "vol-stream:step_status"
 typedef struct H5VL_stream_step_status_args_t {
@@ -246,6 +325,20 @@ typedef struct H5VL_stream_subscribe_args_t {
   const hid_t* plists;
   const uint64_t* from_step; /* NULL, or as for H5Fsubscribe_from */
 } H5VL_stream_subscribe_args_t;
+
+#define H5VL_STREAM_OP_SUBSCRIBE_TYPE "vol-stream:subscribe_type"
+typedef struct H5VL_stream_subscribe_type_args_t {
+  const char* path;
+  hid_t type;
+} H5VL_stream_subscribe_type_args_t;
+
+#define H5VL_STREAM_OP_SUBSCRIBE_PREDICATE "vol-stream:subscribe_predicate"
+typedef struct H5VL_stream_subscribe_predicate_args_t {
+  const char* path;
+  H5VL_stream_pred_op_t op;
+  hid_t type;
+  const void* value;
+} H5VL_stream_subscribe_predicate_args_t;
 
 #define H5VL_STREAM_OP_ACK_STEP "vol-stream:ack_step"
 typedef struct H5VL_stream_ack_step_args_t {

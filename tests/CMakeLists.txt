@@ -13,3 +13,4 @@ function(add_test_folder name)
 endfunction()
 
 add_test_folder(store)
+add_test_folder(arena vol_stream_arena)

@@ -22,6 +22,8 @@ class Deadline {
     return Deadline(Clock::now() + std::chrono::milliseconds(timeout_ms));
   }
 
+  auto operator<=>(const Deadline&) const = default;
+
   [[nodiscard]] bool passed() const { return at_ == Clock::time_point::min() || Clock::now() >= at_; }
 
   // What is left, but no more than `limit`.

@@ -76,6 +76,7 @@ void Checkpointer::create() {
   claim();
   Head head;
   head.id = random_id() | 1U;
+  head.retention_was_chosen = !folder_.options().retention.is_default;
   head.closed = file_.status();
   const std::uint64_t size = head.closed.size;
   head.applied.size = head.applied.high_water = head.checkpoint.min_file_size = size;
@@ -201,7 +202,13 @@ void Checkpointer::advance(std::uint64_t commits) {
 
 void Checkpointer::retain(Retention retention, std::uint64_t steps, std::uint64_t needed_segment,
                           std::uint64_t newest_segment) {
-  if (retention.max_steps == 0 && retention.max_bytes == 0) return;
+  if (!retention.is_default && !head_.value().retention_was_chosen) {
+    Head chosen = head_.value();
+    chosen.retention_was_chosen = true;
+    publish(std::move(chosen));
+  }
+  const bool overruled = retention.is_default && head_.value().retention_was_chosen;
+  if (overruled || (retention.max_steps == 0 && retention.max_bytes == 0)) return;
   Head head = head_.value();
   const Head before = head;
   if (retention.max_steps != 0 && steps > retention.max_steps) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/codec.hpp"
+#include "base/permissions.hpp"
 #include "base/ranges.hpp"
 
 namespace volstream::store {
@@ -16,13 +17,6 @@ struct FileStatus {
   std::uint64_t modified_ns = 0;
   std::uint64_t device = 0;
   std::uint64_t inode = 0;
-};
-
-// Who may use a file. A journal takes these from the file that it belongs to.
-struct Permissions {
-  unsigned mode = 0;
-  unsigned owner = 0;
-  unsigned group = 0;
 };
 
 // Every call may be made from any thread, and throws Fault::kSystem.
@@ -82,8 +76,5 @@ class FileSystem {
 };
 
 FileSystem& posix_file_system();
-
-// Gives an open file or folder the permissions `like`, and never wider ones.
-void give_permissions(int fd, const Permissions& like);
 
 }  // namespace volstream::store

@@ -24,6 +24,7 @@ void encode(Encoder& out, const Head& head) {
   out.fixed(head.id);
   out.varint(head.first_segment);
   out.varint(head.first_step);
+  out.varint(head.retention_was_chosen ? 1 : 0);
   head.applied.encode_shape(out);
   encode_position(out, head.applied.segment, head.applied.position, head.applied.data_end);
   const Checkpoint& checkpoint = head.checkpoint;
@@ -47,6 +48,7 @@ Head decode(ByteSpan body) {
   head.id = in.fixed<std::uint64_t>();
   head.first_segment = in.varint();
   head.first_step = in.varint();
+  head.retention_was_chosen = in.at_most(1) == 1;
   head.applied.decode_shape(in);
   decode_position(in, head.applied.segment, head.applied.position, head.applied.data_end);
   Checkpoint& checkpoint = head.checkpoint;

@@ -45,7 +45,8 @@ struct Head {
   std::uint64_t id = 0;
   std::uint64_t first_segment = 0;  // older ones are deleted
   std::uint64_t first_step = 0;     // older ones are not offered
-  State applied;                    // the file has all of this
+  bool retention_was_chosen = false;
+  State applied;  // the file has all of this
   Checkpoint checkpoint;
   Range unhashed;     // the middle of a large file that predates its journal, which fingerprints leave out
   FileStatus closed;  // as the last clean close left the file

@@ -22,6 +22,15 @@ void write_mark(File& file, Header header, std::uint64_t token, const Mark& mark
   file.write(header.offset, header.bytes);
 }
 
+void refuse_if_marked(File& file, const std::string& path, const Mark& mark) {
+  const auto header = read_header(file, mark);
+  if (header && mark.is_applied(header->bytes)) {
+    fail(Fault::kDamaged, "'", path, "' was not closed, and its journal '", journal_path(path),
+         "' is missing, damaged or another file's; put the journal back, or run `h5stream recover` to keep "
+         "the last checkpoint");
+  }
+}
+
 std::uint32_t fingerprint_of(File& file, std::uint64_t size, Range unhashed) {
   Fingerprint fingerprint;
   for (const Range part : {Range{0, unhashed.begin}, Range::from(unhashed.end)}) {

@@ -24,6 +24,9 @@ std::uint32_t fingerprint_of(File& file, std::uint64_t size, Range unhashed);
 std::optional<Header> read_header(const ReadFunction& read, std::uint64_t size, const Mark& mark);
 std::optional<Header> read_header(File& file, const Mark& mark);
 
+// For a file whose journal cannot be used: throws, with the way out, if it has a mark.
+void refuse_if_marked(File& file, const std::string& path, const Mark& mark);
+
 void write_mark(File& file, Header header, std::uint64_t token, const Mark& mark);
 
 }  // namespace volstream::store

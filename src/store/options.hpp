@@ -34,6 +34,8 @@ enum class Sync : std::uint8_t { kOff, kNormal, kFull };
 struct Retention {
   std::uint64_t max_steps = 0;
   std::uint64_t max_bytes = 0;
+  // A bound that nobody asked for. It does not apply to a journal that has ever been written with another.
+  bool is_default = false;
 };
 
 struct Options {

@@ -36,6 +36,7 @@ std::unique_ptr<Snapshot> Snapshot::open(const std::string& path, const Options&
     }
     const std::pair reading{head->sequence, file->status().modified_ns};
     if (std::exchange(earlier, reading) != reading) continue;
+    refuse_if_marked(*file, path, *options.mark);
     if (identity == Identity::kQuick || match == Match::kUnborn) return nullptr;
     fail(Fault::kForeign, "'", path, "' was changed or replaced by other software after its history in '",
          folder->path(), "' was written, so that history no longer applies to it");
@@ -172,6 +173,8 @@ const Commit* Snapshot::next() {
     return redo_next();
   });
 }
+
+const Commit* Snapshot::peek() { return crashed_commits_ == state().commits ? nullptr : cursor_.peek(); }
 
 void Snapshot::seek_newest() {
   reload_head();

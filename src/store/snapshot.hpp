@@ -33,6 +33,9 @@ class Snapshot {
   // Moves on by one commit, which is valid until the snapshot is next used. Null if there is none yet.
   const Commit* next();
 
+  // What next() would return.
+  const Commit* peek();
+
   // Reads zeros past the end.
   void read(std::uint64_t address, MutableSpan out);
 

@@ -57,7 +57,10 @@ Writer::Writer(const std::string& path, Mode mode, const Options& options)
   } else if (found) {
     adopt_journal();
   }
-  if (!background_) state_.size = state_.high_water = file_->status().size;
+  if (!background_) {
+    refuse_if_marked(*file_, path, *options.mark);
+    state_.size = state_.high_water = file_->status().size;
+  }
   drop_changes();
 }
 
@@ -71,10 +74,7 @@ void Writer::adopt_journal() {
     recover();
     return;
   }
-  const auto header = read_header(*file_, *options_.mark);
-  if (header && options_.mark->is_applied(header->bytes)) {
-    folder_.damaged("the file was not closed, and this journal cannot bring it up to date");
-  }
+  refuse_if_marked(*file_, folder_.file_path(), *options_.mark);
   if (match == Match::kUnborn) {
     checkpointer_.revoke();
     folder_.remove_all();

@@ -118,7 +118,7 @@ class SimulatedDisk::OpenFile final : public store::File {
         .size = node_->current.size(), .modified_ns = node_->modified, .device = 1, .inode = node_->inode};
   }
 
-  store::Permissions permissions() override { return {}; }
+  Permissions permissions() override { return {}; }
   void backdate() override {}
   void lock_as_hdf5(bool /*exclusive*/) override {}
 
@@ -215,7 +215,7 @@ std::vector<std::string> SimulatedDisk::paths() const {
 }
 
 std::unique_ptr<store::File> SimulatedDisk::open(const std::string& path, store::Access access,
-                                                 const store::Permissions* /*like*/) {
+                                                 const Permissions* /*like*/) {
   const std::scoped_lock lock(mutex_);
   if (entries_.contains(path)) {
     if (access == store::Access::kCreateNew) fail_system(EEXIST, "cannot create ", path);
@@ -248,7 +248,7 @@ void SimulatedDisk::rename(const std::string& from, const std::string& to) {
   }
 }
 
-void SimulatedDisk::make_folder(const std::string& path, const store::Permissions& /*like*/) {
+void SimulatedDisk::make_folder(const std::string& path, const Permissions& /*like*/) {
   const std::scoped_lock lock(mutex_);
   open(path, store::Access::kCreate, nullptr);
   entries_[path]->is_folder = true;

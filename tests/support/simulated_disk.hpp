@@ -32,10 +32,10 @@ class SimulatedDisk final : public store::FileSystem {
   [[nodiscard]] std::vector<std::string> paths() const;
 
   std::unique_ptr<store::File> open(const std::string& path, store::Access access,
-                                    const store::Permissions* like) override;
+                                    const Permissions* like) override;
   void remove(const std::string& path) override;
   void rename(const std::string& from, const std::string& to) override;
-  void make_folder(const std::string& path, const store::Permissions& like) override;
+  void make_folder(const std::string& path, const Permissions& like) override;
   void sync_folder(const std::string& path) override;
   std::vector<std::string> list(const std::string& path) override;
 

@@ -1,0 +1,48 @@
+// "<file>.vsgroup", which tells readers how to reach a live writer. It holds lines of text:
+//
+//   vol-stream 1
+//   store file|none
+//   socket NAME
+//
+// It counts only while its writer holds a lock on it, and is empty while that writer is still starting.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/permissions.hpp"
+#include "base/process.hpp"
+
+namespace volstream::arena {
+
+std::string rendezvous_path(const std::string& file_path);
+
+struct Address {
+  bool stored = true;
+  std::string socket;  // empty while the writer is starting
+  unsigned user = 0;
+};
+
+// Nothing if no writer is alive, or if this process may not know.
+std::optional<Address> find_writer(const std::string& file_path);
+
+// The writer's claim on a path.
+class Rendezvous {
+ public:
+  // Throws if another writer has it.
+  explicit Rendezvous(const std::string& file_path);
+  Rendezvous(const Rendezvous&) = delete;
+  Rendezvous& operator=(const Rendezvous&) = delete;
+  ~Rendezvous();
+
+  // `file` gives the permissions of the stored file, if there is one.
+  void announce(const std::string& socket, const std::optional<Permissions>& file);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+  Fd fd_;
+};
+
+}  // namespace volstream::arena

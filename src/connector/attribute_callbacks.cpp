@@ -1,0 +1,106 @@
+#include "connector/forward.hpp"
+
+namespace volstream::connector {
+namespace {
+
+// Whether this step may replace the attribute: an earlier step created it.
+bool is_replaceable(Stream& stream, const Under& location, const H5VL_loc_params_t& place, const char* name) {
+  if (!stream.in_explicit_step() || !location.has_attribute(place, name)) return false;
+  const auto info = location.info_at(place);
+  if (!info || !stream.holds(*info)) return false;
+  const VariablePointer known = stream.variables().find(h5::address_of(info->token), name);
+  return !known || known->created_serial != stream.step_serial();
+}
+
+void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char* name, hid_t type,
+                       hid_t space, hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
+  return h5::guarded("attr_create", [&] {
+    const Object& location = current(wrapper);
+    const auto create_as = [&](const char* as) {
+      return call_under<H5VLattr_create>(location.under, place, as, type, space, creation, access, transfer,
+                                         nullptr);
+    };
+    const auto remove = [&](const char* removed) {
+      H5VL_attr_specific_args_t args{.op_type = H5VL_ATTR_DELETE, .args = {.del = {removed}}};
+      h5::check(call_under<H5VLattr_specific>(location.under, place, &args, transfer, nullptr),
+                "cannot replace '", name, "'");
+    };
+    return create(location, H5I_ATTR, [&]() -> void* {
+      Stream* stream = location.file->stream.get();
+      if (stream != nullptr && is_replaceable(*stream, location.under, *place, name)) {
+        // A trial under another name shows that the new one can be made, so a create that fails loses
+        // nothing.
+        const std::string trial = concat(name, ".", std::hex, random_id());
+        void* made = create_as(trial.c_str());
+        if (made == nullptr) return nullptr;
+        recording(*stream, [&] {
+          h5::check(Under{made, location.under.connector, H5I_ATTR}.close(), "cannot replace '", name, "'");
+          remove(trial.c_str());
+          remove(name);
+          note_attribute_moved(*stream, location.under, *place, name, nullptr);
+        });
+      }
+      return create_as(name);
+    });
+  });
+}
+
+herr_t write(void* wrapper, hid_t type, const void* buffer, hid_t transfer, void** /*request*/) {
+  return h5::guarded("attr_write", [&] {
+    Object& object = current(wrapper);
+    const auto native = [&] {
+      return call_under<H5VLattr_write>(object.under, type, buffer, transfer, nullptr);
+    };
+    return change(object, native, [&](Stream& stream) {
+      if (stream.capture() != nullptr && variable_of(stream, object))
+        stream.capture()->write_attribute(object.variable, object.under);
+    });
+  });
+}
+
+herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_attr_specific_args_t* args,
+                hid_t transfer, void** request) {
+  return h5::guarded("attr_specific", [&] {
+    const Object& location = current(wrapper);
+    const auto native = [&] { return forward<H5VLattr_specific>(wrapper, place, args, transfer, request); };
+    if (args->op_type == H5VL_ATTR_ITER) return iterating(location, native);
+    if (args->op_type == H5VL_ATTR_EXISTS || !location.file->stream) return native();
+
+    std::string name;
+    if (args->op_type == H5VL_ATTR_DELETE_BY_IDX) {
+      const auto& index = args->args.delete_by_idx;
+      const auto& owner = place->loc_data.loc_by_name;
+      name = location.under.attribute_name(
+          {.obj_type = place->obj_type,
+           .type = H5VL_OBJECT_BY_IDX,
+           .loc_data = {.loc_by_idx = {owner.name, index.idx_type, index.order, index.n, owner.lapl_id}}});
+    } else {
+      name = args->op_type == H5VL_ATTR_RENAME ? args->args.rename.old_name : args->args.del.name;
+    }
+    return change(location, native, [&](Stream& stream) {
+      note_attribute_moved(stream, location.under, *place, name,
+                           args->op_type == H5VL_ATTR_RENAME ? args->args.rename.new_name : nullptr);
+    });
+  });
+}
+
+herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
+  // The only native one is the old form of iteration.
+  return iterating(as_it_is(wrapper),
+                   [&] { return forward<H5VLattr_optional>(wrapper, args, transfer, request); });
+}
+
+}  // namespace
+
+void set_attribute_callbacks(H5VL_class_t& cls) {
+  cls.attr_cls = {.create = create_attribute,
+                  .open = forward_open<H5VLattr_open, H5I_ATTR>,
+                  .read = forward<H5VLattr_read>,
+                  .write = write,
+                  .get = forward<H5VLattr_get>,
+                  .specific = specific,
+                  .optional = optional,
+                  .close = close_object};
+}
+
+}  // namespace volstream::connector

@@ -1,0 +1,95 @@
+#include "connector/changes.hpp"
+
+#include <fnmatch.h>
+
+namespace volstream::connector {
+
+const VariablePointer& attach_variable(Stream& stream, Object& object) {
+  if (!object.is_elsewhere) {
+    const H5O_info2_t info = object.under.info();
+    object.is_elsewhere = !stream.holds(info);
+    if (!object.is_elsewhere) object.variable = stream.variables().of(stream.root(), object.under, info);
+  }
+  return object.variable;
+}
+
+void note_created(Stream& stream, Object& object, hid_t creation) {
+  const bool is_variable = object.under.type == H5I_DATASET || object.under.type == H5I_ATTR;
+  // Until a link has changed, nothing has been deleted, and no address is used twice.
+  if (!is_variable && stream.variables().names.epoch() == 1) return;
+  const H5O_info2_t info = object.under.info();
+  object.is_elsewhere = !stream.holds(info);
+  if (object.is_elsewhere) return;
+  if (!is_variable) return stream.variables().names.forget(h5::address_of(info.token));
+  object.variable = stream.variables().created(stream.root(), object.under, info, creation);
+  object.variable->created_serial = stream.in_explicit_step() ? stream.step_serial() : 0;
+  if (Catalog* catalog = stream.catalog()) catalog->created(object.variable);
+}
+
+void note_links_changed(Stream& stream, const std::string& path, bool only_added) {
+  stream.variables().names.links_changed(stream.root(), path);
+  if (Capture* capture = stream.capture(); capture != nullptr && !only_added) capture->reshape();
+  if (Catalog* catalog = stream.catalog()) catalog->links_changed();
+}
+
+void note_copied(Stream& stream, const std::string& path) {
+  note_links_changed(stream, path, true);
+  const Under& root = stream.root();
+  const auto top = path.empty() ? std::nullopt : root.info_at(root.at(path.c_str()));
+  if (!top || !stream.holds(*top)) return;
+  std::map<std::uint64_t, std::string> datasets;
+  h5::walk(stream.open_natively(), path, [&](const std::string& found, const H5O_info2_t& info) {
+    stream.variables().names.forget(h5::address_of(info.token));
+    if (info.type == H5O_TYPE_DATASET) datasets.emplace(h5::address_of(info.token), found);
+  });
+  Capture* capture = stream.capture();
+  if (capture == nullptr || !stream.is_stored()) return;
+  for (const auto& [address, found] : datasets) {
+    const Under dataset = root.open(H5I_DATASET, found);
+    capture->write_unseen(stream.variables().of(root, dataset, dataset.info()));
+    h5::check(dataset.close(), "cannot close '", found, "'");
+  }
+}
+
+void note_attribute_moved(Stream& stream, const Under& location, const H5VL_loc_params_t& place,
+                          const std::string& name, const char* new_name) {
+  const auto info = location.info_at(place);
+  if (!info || !stream.holds(*info)) return;
+  const std::uint64_t address = h5::address_of(info->token);
+  Variables& variables = stream.variables();
+  if (new_name != nullptr) {
+    variables.attribute_renamed(address, name, new_name);
+  } else {
+    variables.attribute_deleted(address, name);
+  }
+  if (Capture* capture = stream.capture()) capture->reshape();
+  Catalog* catalog = stream.catalog();
+  if (catalog == nullptr) return;
+  const VariablePointer renamed = new_name != nullptr ? variables.find(address, new_name) : nullptr;
+  if (place.type != H5VL_OBJECT_BY_SELF || (new_name != nullptr && !renamed)) return catalog->links_changed();
+  catalog->attribute_removed(variables.names.of(stream.root(), location, *info), name);
+  if (renamed) catalog->created(renamed);
+}
+
+void before_creating(Stream& stream, const Under& location, const char* name) {
+  const StepRules* rules = stream.rules();
+  if (rules == nullptr || rules->before_creating.empty() || name == nullptr) return;
+  const std::string path = location.path_of(name);
+  const auto matches = [&](const std::string& glob) {
+    return ::fnmatch(glob.c_str(), path.c_str(), FNM_PATHNAME | FNM_NOESCAPE) == 0;
+  };
+  if (std::ranges::any_of(rules->before_creating, matches)) stream.end_automatic_step();
+}
+
+void after_writing(Stream& stream, Variable& variable) {
+  const StepRules* rules = stream.rules();
+  if (rules == nullptr || rules->after_writing.empty()) return;
+  if (!stream.variables().update_paths(variable)) {
+    stream.resolve_names(std::array{variable.owner.get()});
+    stream.variables().update_paths(variable);
+  }
+  if (std::ranges::find_first_of(variable.paths, rules->after_writing) != variable.paths.end())
+    stream.end_automatic_step();
+}
+
+}  // namespace volstream::connector

@@ -1,0 +1,40 @@
+// What each change to a file means to its stream. The callbacks call these around the native operation.
+#pragma once
+
+#include "connector/object.hpp"
+
+namespace volstream::connector {
+
+// The variable of a dataset or attribute handle, or null if it is not in the stream's own file.
+const VariablePointer& attach_variable(Stream& stream, Object& object);
+
+inline const VariablePointer& variable_of(Stream& stream, Object& object) {
+  return object.variable ? object.variable : attach_variable(stream, object);
+}
+
+// `creation` is a dataset's creation list.
+void note_created(Stream& stream, Object& object, hid_t creation = H5I_INVALID_HID);
+// A hard link may have been made, moved or deleted. `path` is where it now is, if anywhere.
+void note_links_changed(Stream& stream, const std::string& path, bool only_added);
+// H5Ocopy has made what is at `path`.
+void note_copied(Stream& stream, const std::string& path);
+// `new_name` is null if the attribute was deleted.
+void note_attribute_moved(Stream& stream, const Under& location, const H5VL_loc_params_t& place,
+                          const std::string& name, const char* new_name);
+
+// The rules of automatic steps.
+void before_creating(Stream& stream, const Under& location, const char* name);
+void after_writing(Stream& stream, Variable& variable);
+
+// Runs `record`, which follows a change that has been made. If it fails, the step can no longer be committed.
+template <class Record>
+void recording(Stream& stream, Record record) {
+  try {
+    record();
+  } catch (const std::exception&) {
+    stream.latch_failure();
+  }
+  stream.check_health();
+}
+
+}  // namespace volstream::connector

@@ -1,0 +1,238 @@
+#include "connector/forward.hpp"
+
+namespace volstream::connector {
+namespace {
+
+// Whether `name` is a dataset that this step may replace: one that an earlier step created.
+bool is_replaceable(Stream& stream, const Under& location, const char* name) {
+  if (name == nullptr || !stream.in_explicit_step() || !location.is_hard_link(name)) return false;
+  const auto info = location.info_at(location.at(name));
+  if (!info || info->type != H5O_TYPE_DATASET || !stream.holds(*info)) return false;
+  const VariablePointer known = stream.variables().find(h5::address_of(info->token), std::nullopt);
+  return !known || known->created_serial != stream.step_serial();
+}
+
+// The new dataset exists before the old one goes, so a create that fails loses nothing.
+void put_in_place(Stream& stream, const Under& dataset, const Under& location, const char* name, hid_t links,
+                  hid_t transfer) {
+  const H5VL_loc_params_t place = location.at(name);
+  H5VL_link_specific_args_t remove{.op_type = H5VL_LINK_DELETE, .args = {}};
+  H5VL_link_create_args_t link{.op_type = H5VL_LINK_CREATE_HARD,
+                               .args = {.hard = {dataset.object, dataset.self()}}};
+  h5::check(call_under<H5VLlink_specific>(location, &place, &remove, transfer, nullptr), "cannot replace '",
+            name, "'");
+  h5::check(H5VLlink_create(&link, location.object, &place, location.connector, links,
+                            H5P_LINK_ACCESS_DEFAULT, transfer, nullptr),
+            "cannot replace '", name, "'");
+  note_links_changed(stream, location.path_of(name), false);
+}
+
+// With no file, nothing is ever stored, so no space must be set aside.
+h5::Id without_allocation(hid_t creation) {
+  h5::Id copy(H5Pcopy(creation), "cannot copy the creation list");
+  if (H5Pget_layout(copy) != H5D_COMPACT)
+    h5::check(H5Pset_alloc_time(copy, H5D_ALLOC_TIME_DEFAULT), "cannot defer allocation");
+  return copy;
+}
+
+void* create_dataset(void* wrapper, const H5VL_loc_params_t* place, const char* name, hid_t links, hid_t type,
+                     hid_t space, hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
+  return h5::guarded("dataset_create", [&] {
+    std::optional<h5::KeptErrors> errors;
+    const Object& location = current(wrapper);
+    Stream* stream = location.file->stream.get();
+    if (stream != nullptr) before_creating(*stream, location.under, name);
+    const bool replaces = stream != nullptr && is_replaceable(*stream, location.under, name);
+    const h5::Id unallocated =
+        stream != nullptr && !stream->is_stored() ? without_allocation(creation) : h5::Id();
+    const auto native = [&] {
+      void* dataset = call_under<H5VLdataset_create>(
+          location.under, place, replaces ? nullptr : name, links, type, space,
+          unallocated.is_open() ? hid_t(unallocated) : creation, access, transfer, nullptr);
+      if (dataset == nullptr) errors.emplace();
+      if (dataset != nullptr && replaces) {
+        // A failure is latched, and reported once the dataset has been wrapped.
+        try {
+          put_in_place(*stream, {dataset, location.under.connector, H5I_DATASET}, location.under, name, links,
+                       transfer);
+        } catch (const Error&) {
+          stream->latch_failure();
+        }
+      }
+      return dataset;
+    };
+    return create(location, H5I_DATASET, native, creation);
+  });
+}
+
+// The native objects of one H5Dread_multi or H5Dwrite_multi. There is nearly always just one.
+class Unwrapped {
+ public:
+  Unwrapped(std::size_t count, void** wrappers) : first_(current(wrappers[0]).under) {
+    for (std::size_t index = 0; count > 1 && index < count; ++index) {
+      const Under& under = current(wrappers[index]).under;
+      int order = 0;
+      if (under.connector != first_.connector &&
+          (H5VLcmp_connector_cls(&order, under.connector, first_.connector) < 0 || order != 0)) {
+        fail(Fault::kArgument, "the datasets of one call must be stacked on the same connector");
+      }
+      all_.push_back(under.object);
+    }
+  }
+
+  void** objects() { return all_.empty() ? &first_.object : all_.data(); }
+  [[nodiscard]] hid_t connector() const { return first_.connector; }
+
+ private:
+  Under first_;
+  std::vector<void*> all_;
+};
+
+// Whether the dataset's elements only pass through.
+bool is_unstored(Object& object) {
+  Stream* stream = object.file->stream.get();
+  return stream != nullptr && !stream->is_stored() && variable_of(*stream, object);
+}
+
+[[noreturn]] void refuse_reading() {
+  fail(Fault::kUnsupported, "a dataset cannot be read back with VOL_STREAM_STORE=none, which keeps no data");
+}
+
+// NOLINTBEGIN(*-c-arrays): the callbacks' signatures
+herr_t read(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spaces[], hid_t file_spaces[],
+            hid_t transfer, void* buffers[], void** request) {
+  return h5::guarded("dataset_read", [&] {
+    Unwrapped datasets(count, wrappers);
+    for (void* wrapper : std::span(wrappers, count)) {
+      if (is_unstored(as_it_is(wrapper))) refuse_reading();
+    }
+    const herr_t result = H5VLdataset_read(count, datasets.objects(), datasets.connector(), types,
+                                           memory_spaces, file_spaces, transfer, buffers, request);
+    wrap_request(*as_it_is(wrappers[0]).file, request);
+    return result;
+  });
+}
+
+// With no file, the capture is the write: one with bad arguments changes nothing, and the step can go on.
+template <class Record>
+void capture_write(Object& object, Record record) {
+  Stream* stream = object.file->stream.get();
+  if (stream == nullptr) return;
+  const auto capture = [&] {
+    const VariablePointer& variable = variable_of(*stream, object);
+    if (variable && stream->capture() != nullptr) record(*stream->capture(), variable);
+  };
+  if (stream->is_stored()) {
+    recording(*stream, capture);
+  } else {
+    capture();
+  }
+}
+
+void apply_write_rule(Object& object) {
+  Stream* stream = object.file->stream.get();
+  if (stream != nullptr && stream->rules() != nullptr && object.variable)
+    after_writing(*stream, *object.variable);
+}
+
+herr_t write(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spaces[], hid_t file_spaces[],
+             hid_t transfer, const void* buffers[], void** /*request*/) {
+  return h5::guarded("dataset_write", [&] {
+    std::size_t unstored = 0;
+    for (void* wrapper : std::span(wrappers, count)) {
+      Object& object = current(wrapper);
+      if (object.file->stream) object.file->stream->begin_change(false);
+      unstored += is_unstored(object) ? 1 : 0;
+    }
+    if (unstored == 0) {
+      Unwrapped datasets(count, wrappers);
+      if (H5VLdataset_write(count, datasets.objects(), datasets.connector(), types, memory_spaces,
+                            file_spaces, transfer, buffers, nullptr) < 0) {
+        return -1;
+      }
+    } else if (unstored != count) {
+      fail(Fault::kArgument, "one call cannot write both to a stream with no file and to a file");
+    }
+    for (std::size_t index = 0; index < count; ++index) {
+      capture_write(as_it_is(wrappers[index]), [&](Capture& capture, const VariablePointer& variable) {
+        capture.write(variable,
+                      {types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]});
+      });
+    }
+    for (void* wrapper : std::span(wrappers, count)) apply_write_rule(as_it_is(wrapper));
+    return 0;
+  });
+}
+// NOLINTEND(*-c-arrays)
+
+herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* args, hid_t transfer) {
+  const VariablePointer& variable = variable_of(stream, object);
+  const h5::Indices dims(args->args.set_extent.size, variable ? variable->extent.dims.size() : 0);
+  bool grows = false;
+  bool shrinks = false;
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    grows |= dims[axis] > variable->extent.dims[axis];
+    shrinks |= dims[axis] < variable->extent.dims[axis];
+  }
+  if (grows && stream.rules() != nullptr && stream.rules()->on_extend &&
+      variable->extended_serial == stream.step_serial() && variable->step_serial == stream.step_serial()) {
+    stream.end_automatic_step();
+  }
+  stream.begin_change(false);
+  if (call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr) < 0) return -1;
+  if (grows || shrinks) {
+    std::ranges::copy(dims, variable->extent.dims.begin());
+    if (grows) variable->extended_serial = stream.step_serial();
+    if (shrinks && stream.capture() != nullptr) stream.capture()->shrink(*variable);
+    if (Catalog* catalog = stream.catalog()) catalog->resized(variable);
+  }
+  stream.check_health();
+  return 0;
+}
+
+herr_t specific(void* wrapper, H5VL_dataset_specific_args_t* args, hid_t transfer, void** request) {
+  return h5::guarded("dataset_specific", [&] {
+    if (args->op_type == H5VL_DATASET_REFRESH && refresh_file(wrapper)) return 0;
+    Object& object = current(wrapper);
+    if (args->op_type == H5VL_DATASET_SET_EXTENT && object.file->stream)
+      return set_extent(object, *object.file->stream, args, transfer);
+    const herr_t result = forward<H5VLdataset_specific>(wrapper, args, transfer, request);
+    return args->op_type == H5VL_DATASET_FLUSH ? after_flush(object, result) : result;
+  });
+}
+
+herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
+  return h5::guarded("dataset_optional", [&] {
+    Object& object = current(wrapper);
+    const auto native = [&] { return forward<H5VLdataset_optional>(wrapper, args, transfer, request); };
+    if (args->op_type == H5VL_NATIVE_DATASET_FORMAT_CONVERT) return change(object, native);
+    if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_ITER) return iterating(object, native);
+    if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_READ && is_unstored(object)) refuse_reading();
+    if (args->op_type != H5VL_NATIVE_DATASET_CHUNK_WRITE || !object.file->stream) return native();
+
+    object.file->stream->begin_change(false);
+    if (!is_unstored(object) && native() < 0) return -1;
+    const auto& chunk = static_cast<H5VL_native_dataset_optional_args_t*>(args->args)->chunk_write;
+    capture_write(object, [&](Capture& capture, const VariablePointer& variable) {
+      capture.write_chunk(variable, chunk.offset, chunk.filters,
+                          {static_cast<const std::byte*>(chunk.buf), chunk.size});
+    });
+    apply_write_rule(object);
+    return 0;
+  });
+}
+
+}  // namespace
+
+void set_dataset_callbacks(H5VL_class_t& cls) {
+  cls.dataset_cls = {.create = create_dataset,
+                     .open = forward_open<H5VLdataset_open, H5I_DATASET>,
+                     .read = read,
+                     .write = write,
+                     .get = forward<H5VLdataset_get>,
+                     .specific = specific,
+                     .optional = optional,
+                     .close = close_object};
+}
+
+}  // namespace volstream::connector

@@ -1,0 +1,166 @@
+#include "connector/forward.hpp"
+#include "connector/opening.hpp"
+#include "connector/operations.hpp"
+#include "driver/driver.hpp"
+#include "driver/superblock.hpp"
+
+namespace volstream::connector {
+namespace {
+
+constexpr unsigned kObjectsInFile = H5F_OBJ_DATASET | H5F_OBJ_GROUP | H5F_OBJ_DATATYPE | H5F_OBJ_ATTR;
+
+// Handles that have not followed a move are in other native files.
+herr_t list_objects(const Object& object, H5VL_file_get_args_t* args, hid_t transfer) {
+  if (H5VLfile_get(object.under.object, object.under.connector, args, transfer, nullptr) < 0) return -1;
+  const bool counts = args->op_type == H5VL_FILE_GET_OBJ_COUNT;
+  std::size_t& total = counts ? *args->args.get_obj_count.count : *args->args.get_obj_ids.count;
+  for (void* older : object.file->older_generations()) {
+    H5VL_file_get_args_t more = *args;
+    std::size_t found = 0;
+    unsigned& types = counts ? more.args.get_obj_count.types : more.args.get_obj_ids.types;
+    types = (types & kObjectsInFile) | H5F_OBJ_LOCAL;
+    if (counts) {
+      more.args.get_obj_count.count = &found;
+    } else {
+      auto& ids = more.args.get_obj_ids;
+      ids = {.types = types,
+             .max_objs = ids.max_objs - total,
+             .oid_list = ids.oid_list + total,
+             .count = &found};
+      if (ids.max_objs == 0) break;
+    }
+    if (H5VLfile_get(older, object.under.connector, &more, transfer, nullptr) < 0) return -1;
+    total += found;
+  }
+  return 0;
+}
+
+herr_t get(void* wrapper, H5VL_file_get_args_t* args, hid_t transfer, void** request) {
+  return h5::guarded("file_get", [&] {
+    const bool lists = args->op_type == H5VL_FILE_GET_OBJ_COUNT || args->op_type == H5VL_FILE_GET_OBJ_IDS;
+    if (lists && as_it_is(wrapper).file->is_anchored()) return list_objects(current(wrapper), args, transfer);
+    const herr_t result = forward<H5VLfile_get>(wrapper, args, transfer, request);
+    if (result < 0 || args->op_type != H5VL_FILE_GET_FAPL) return result;
+    const hid_t access = args->args.get_fapl.fapl_id;
+    if (driver::is_used_by(access)) h5::check(H5Pset_fapl_sec2(access), "cannot report the file's driver");
+    const OpenFile& file = *as_it_is(wrapper).file;
+    if (file.is_anchored() && file.recipe()->close_degree != H5F_CLOSE_DEFAULT) {
+      h5::check(H5Pset_fclose_degree(access, file.recipe()->close_degree), "cannot report the close degree");
+    }
+    return 0;
+  });
+}
+
+// H5Fis_accessible and H5Fdelete have a name and an access list instead of an object.
+herr_t by_name(H5VL_file_specific_args_t args, hid_t transfer) {
+  std::optional<h5::KeptErrors> errors;
+  const bool deletes = args.op_type == H5VL_FILE_DELETE;
+  hid_t& access = deletes ? args.args.del.fapl_id : args.args.is_accessible.fapl_id;
+  const std::string path =
+      driver::real_path(deletes ? args.args.del.filename : args.args.is_accessible.filename);
+  if (const auto writer = arena::find_writer(path)) {
+    if (deletes) fail_system(EBUSY, "cannot delete '", path, "', which is being written");
+    *args.args.is_accessible.accessible = true;
+    return 0;
+  }
+  // HDF5 also asks with a list of its own, when it looks for a plugin that can open a file.
+  const Info info = info_of(access);
+  const h5::Id under_access = access_for_under(access, *info);
+  access = under_access;
+  if (H5VLfile_specific(nullptr, under_connector(info.get()), &args, transfer, nullptr) < 0) {
+    errors.emplace();
+    return -1;
+  }
+  if (deletes) store::remove_journal(path, driver::store_options());
+  return 0;
+}
+
+herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, void** /*request*/) {
+  return h5::guarded("file_specific", [&] {
+    if (args->op_type == H5VL_FILE_IS_ACCESSIBLE || args->op_type == H5VL_FILE_DELETE)
+      return by_name(*args, transfer);
+    const Object& object = current(wrapper);
+    const herr_t result = call_under<H5VLfile_specific>(object.under, args, transfer, nullptr);
+    if (args->op_type == H5VL_FILE_FLUSH) return after_flush(object, result);
+    if (args->op_type == H5VL_FILE_REOPEN && result >= 0) {
+      *args->args.reopen.file = wrap_reopened(*object.file, *args->args.reopen.file);
+    }
+    return result;
+  });
+}
+
+herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
+  return h5::guarded("file_optional", [&] {
+    const Object& object = current(wrapper);
+    if (const auto operation = operation_numbered(args->op_type)) {
+      reached_connector = true;
+      perform(*operation, *object.file, args->args);
+      return 0;
+    }
+    file_for_new_id = nullptr;
+    const auto native = [&] { return forward<H5VLfile_optional>(wrapper, args, transfer, request); };
+    const bool changes =
+        args->op_type == H5VL_NATIVE_FILE_FORMAT_CONVERT || args->op_type == H5VL_NATIVE_FILE_INCR_FILESIZE;
+    return changes ? change(object, native) : native();
+  });
+}
+
+// A movable file is natively always weak, so the application's close degree is applied here.
+void apply_close_degree(const Object& object, hid_t transfer) {
+  const OpenFile& file = *object.file;
+  const H5F_close_degree_t degree = file.recipe()->close_degree;
+  if (degree != H5F_CLOSE_SEMI && degree != H5F_CLOSE_STRONG) return;
+  std::vector<hid_t> ids(file.handles());
+  std::size_t count = 0;
+  H5VL_file_get_args_t args{
+      .op_type = H5VL_FILE_GET_OBJ_IDS,
+      .args = {.get_obj_ids = {kObjectsInFile | H5F_OBJ_LOCAL, ids.size(), ids.data(), &count}}};
+  h5::check(list_objects(object, &args, transfer), "cannot list the file's open objects");
+  if (degree == H5F_CLOSE_SEMI && count > 0)
+    fail(Fault::kState, "can't close file, there are objects still open");
+  for (const hid_t id : std::span(ids).first(count)) {
+    while (H5Iis_valid(id) > 0 && H5Idec_ref(id) > 0) {
+    }
+  }
+}
+
+herr_t close(void* wrapper, hid_t transfer, void** request) {
+  return h5::guarded("file_close", [&] {
+    Object& object = as_it_is(wrapper);
+    OpenFile& file = *object.file;
+    if (file.is_anchored() && object.under.object == file.native_file()) apply_close_degree(object, transfer);
+    if (!file.stream || file.handles() > 1) return close_object(wrapper, transfer, request);
+
+    // HDF5 keeps the id of a file that fails to close, and uses it. So it gets an empty file to point at.
+    const auto stream = file.stream;
+    if (object.under.close(transfer) < 0) return -1;
+    file.close();
+    const std::exception_ptr failure = stream->take_close_failure();
+    if (failure && file.is_over_native() && !h5::library_is_closing()) {
+      object.under.object = file.open_placeholder();
+      std::rethrow_exception(failure);
+    }
+    OpenFile::discard(&object);
+    return 0;
+  });
+}
+
+}  // namespace
+
+void set_file_callbacks(H5VL_class_t& cls) {
+  cls.file_cls.create = [](const char* name, unsigned flags, hid_t creation, hid_t access, hid_t transfer,
+                           void**) {
+    return h5::guarded("file_create",
+                       [&]() -> void* { return open_file(name, flags, creation, access, transfer); });
+  };
+  cls.file_cls.open = [](const char* name, unsigned flags, hid_t access, hid_t transfer, void**) {
+    return h5::guarded("file_open",
+                       [&]() -> void* { return open_file(name, flags, H5I_INVALID_HID, access, transfer); });
+  };
+  cls.file_cls.get = get;
+  cls.file_cls.specific = specific;
+  cls.file_cls.optional = optional;
+  cls.file_cls.close = close;
+}
+
+}  // namespace volstream::connector

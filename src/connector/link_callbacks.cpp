@@ -1,0 +1,65 @@
+#include "connector/forward.hpp"
+
+namespace volstream::connector {
+namespace {
+
+// With H5L_SAME_LOC, one of a call's two objects is null and stands for the other.
+void* under_or_null(void* wrapper) { return wrapper == nullptr ? nullptr : current(wrapper).under.object; }
+
+std::string path_at(const Object& location, const H5VL_loc_params_t* place) {
+  return place->type == H5VL_OBJECT_BY_NAME ? location.under.path_of(place->loc_data.loc_by_name.name) : "";
+}
+
+herr_t create_link(H5VL_link_create_args_t* args, void* wrapper, const H5VL_loc_params_t* place,
+                   hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
+  return h5::guarded("link_create", [&] {
+    const bool is_hard = args->op_type == H5VL_LINK_CREATE_HARD;
+    const Object& location = current(wrapper != nullptr ? wrapper : args->args.hard.curr_obj);
+    H5VL_link_create_args_t unwrapped = *args;
+    if (is_hard) unwrapped.args.hard.curr_obj = under_or_null(args->args.hard.curr_obj);
+    const auto native = [&] {
+      return H5VLlink_create(&unwrapped, under_or_null(wrapper), place, location.under.connector, creation,
+                             access, transfer, nullptr);
+    };
+    return change(location, native, [&](Stream& stream) {
+      if (is_hard) note_links_changed(stream, path_at(location, place), true);
+    });
+  });
+}
+
+template <auto kCall, bool kKeepsSource>
+herr_t relink(void* source, const H5VL_loc_params_t* from, void* destination, const H5VL_loc_params_t* to,
+              hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
+  return h5::guarded("link_move", [&] {
+    const Object& location = current(destination != nullptr ? destination : source);
+    const auto native = [&] {
+      return kCall(under_or_null(source), from, under_or_null(destination), to, location.under.connector,
+                   creation, access, transfer, nullptr);
+    };
+    return change(location, native,
+                  [&](Stream& stream) { note_links_changed(stream, path_at(location, to), kKeepsSource); });
+  });
+}
+
+herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_link_specific_args_t* args,
+                hid_t transfer, void** request) {
+  return h5::guarded("link_specific", [&] {
+    const auto native = [&] { return forward<H5VLlink_specific>(wrapper, place, args, transfer, request); };
+    if (args->op_type == H5VL_LINK_ITER) return iterating(current(wrapper), native);
+    if (args->op_type != H5VL_LINK_DELETE) return native();
+    return change(current(wrapper), native, [](Stream& stream) { note_links_changed(stream, "", false); });
+  });
+}
+
+}  // namespace
+
+void set_link_callbacks(H5VL_class_t& cls) {
+  cls.link_cls = {.create = create_link,
+                  .copy = relink<H5VLlink_copy, true>,
+                  .move = relink<H5VLlink_move, false>,
+                  .get = forward<H5VLlink_get>,
+                  .specific = specific,
+                  .optional = forward<H5VLlink_optional>};
+}
+
+}  // namespace volstream::connector

@@ -1,0 +1,383 @@
+#include "connector/stream.hpp"
+
+#include <sys/stat.h>
+
+#include "driver/driver.hpp"
+#include "driver/superblock.hpp"
+
+namespace volstream::connector {
+namespace {
+
+std::vector<Stream*>& open_streams() {
+  static auto* const streams = new std::vector<Stream*>;  // outlives HDF5's exit handler
+  return *streams;
+}
+
+bool watching_library_close = false;
+
+std::string text_of_failure(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Stream> Stream::find(const std::string& path) {
+  struct stat status{};
+  const bool exists = ::stat(path.c_str(), &status) == 0;
+  for (Stream* stream : open_streams()) {
+    const store::FileStatus& identity = stream->medium_->identity;
+    const bool same = stream->is_stored()
+                          ? exists && identity.inode == status.st_ino && identity.device == status.st_dev
+                          : stream->path_ == path;
+    if (same && !stream->origin_.forked()) return stream->shared_from_this();
+  }
+  return nullptr;
+}
+
+Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock)
+    : path_(std::move(path)),
+      settings_(std::move(settings)),
+      created_(mode != store::Writer::Mode::kOpen),
+      rendezvous_(std::make_unique<arena::Rendezvous>(path_)),
+      variables_(settings_.stored) {
+  if (settings_.stored) {
+    store::Options options = driver::store_options();
+    options.sync = settings_.sync;
+    options.hdf5_lock = hdf5_lock;
+    // A program that never asked for history gets a bounded one.
+    retention_is_default_ = settings_.history_bytes_is_default && settings_.rules.enabled;
+    if (!settings_.history_bytes_is_default || retention_is_default_) {
+      options.retention = {
+          .max_steps = 0, .max_bytes = settings_.history_bytes, .is_default = retention_is_default_};
+    }
+    writer_ = std::make_unique<store::Writer>(path_, mode, options);
+    had_journal_ = writer_->has_journal();
+    steps_ = writer_->state().steps;
+    if (writer_->was_recovered()) clear_write_flags();
+  } else {
+    image_ = std::make_shared<driver::WriterMedium::Image>();
+    catalog_ = std::make_shared<Catalog>();
+  }
+  use_new_medium();
+}
+
+Stream::~Stream() {
+  std::erase(open_streams(), this);
+  if (medium_) medium_->retire();
+}
+
+void Stream::use_new_medium() {
+  medium_ = writer_ ? std::make_shared<driver::WriterMedium>(*writer_)
+                    : std::make_shared<driver::WriterMedium>(image_);
+  driver::offer_to_links(medium_);
+}
+
+// Every commit but a closing one has a superblock that says that a writer has the file open.
+void Stream::clear_write_flags() {
+  const auto read = [&](std::uint64_t address, MutableSpan out) {
+    if (writer_) return writer_->read(address, out);
+    medium_->read(address, out, false);
+  };
+  const auto superblock = driver::closed_superblock(read, writer_ ? writer_->size() : medium_->size());
+  if (superblock && writer_) writer_->write(superblock->offset, superblock->bytes);
+  if (superblock && !writer_) medium_->write(superblock->offset, superblock->bytes);
+}
+
+void Stream::start(Opening& first) {
+  add(first);
+  file_number_ = root().info().fileno;
+  arena::Publisher::Settings arena{.proof_path = writer_ ? path_ : rendezvous_->path(),
+                                   .arena_bytes = settings_.arena_bytes,
+                                   .next_step = steps_};
+  if (!writer_) {
+    arena.spill_folder = settings_.spill_folder;
+    arena.spill_bytes = settings_.history_bytes;
+    arena.schema = [catalog = catalog_.get()] { return catalog->encode(); };
+  }
+  publisher_ = std::shared_ptr<arena::Publisher>(
+      new arena::Publisher(std::move(arena)),
+      [catalog = catalog_](arena::Publisher* publisher) { delete publisher; });
+  capture_.emplace(variables_, *publisher_, settings_.stored);
+  // Readers need a commit to open.
+  changed_ = !had_journal_;
+  commit_unnumbered();
+  rendezvous_->announce(publisher_->socket_name(),
+                        writer_ ? std::optional(writer_->file().permissions()) : std::nullopt);
+
+  // HDF5 has dropped most of its interfaces by the time that it closes files at exit, but not before this.
+  const auto library_closes = [](void*) {
+    watching_library_close = false;
+    for (Stream* stream : open_streams()) stream->prepare_to_close();
+  };
+  if (!std::exchange(watching_library_close, true))
+    h5::check(H5atclose(library_closes, nullptr), "cannot watch for exit");
+  open_streams().push_back(this);
+  medium_->on_last_close = [self = shared_from_this()] { self->close(); };
+}
+
+void Stream::remove(Opening& opening) {
+  if (openings_.size() == 1 && capture_ && !h5::library_is_closing()) prepare_to_close();
+  std::erase(openings_, &opening);
+}
+
+H5F_step_status_t Stream::status() const {
+  if (in_step_) return H5F_STEP_IN_STEP;
+  return waiting_threads_ > 0 ? H5F_STEP_COMMITTING : H5F_STEP_NOT_IN_STEP;
+}
+
+void Stream::throw_failure() const {
+  if (origin_.forked())
+    fail(Fault::kForked, "'", path_, "' is being written by the parent of this forked process");
+  try {
+    std::rethrow_exception(failure_ ? failure_ : medium_->failure());
+  } catch (const Error& error) {
+    throw Error(error.fault(),
+                concat(error.what(), "; '", path_,
+                       "' takes no more changes until H5Fabort_step takes it back to its last commit"),
+                error.error_number());
+  }
+}
+
+void Stream::flush_native() {
+  // Each open of the file flushes only its own datasets' chunk caches.
+  for (const Opening* opening : openings_) opening->root().flush_file();
+  check_health();
+}
+
+void Stream::resolve_names(std::span<Named* const> objects) {
+  variables_.names.resolve(root(), objects, [&] { return open_natively(); });
+}
+
+void Stream::describe_changes() {
+  unresolved_.clear();
+  for (const VariablePointer& variable : capture_->written()) {
+    if (variable->names_epoch != variables_.names.epoch()) unresolved_.push_back(variable->owner.get());
+  }
+  if (catalog_) catalog_->list_owners(unresolved_);
+  const auto is_resolved = [&](const Named* named) { return variables_.names.is_resolved(*named); };
+  if (!std::ranges::all_of(unresolved_, is_resolved)) resolve_names(unresolved_);
+  if (catalog_) catalog_->commit(variables_, [&] { return open_natively(); });
+}
+
+void Stream::commit_unnumbered() {
+  check_health();
+  if (!changed_) return;
+  try {
+    if (catalog_) describe_changes();
+    flush_native();
+    if (writer_) {
+      writer_->commit();
+    } else {
+      medium_->commit_image();
+      catalog_->forget_resized();
+    }
+  } catch (const std::exception&) {
+    latch_failure();
+    throw_failure();
+  }
+  capture_->clear();
+  publisher_->abandon();
+  changed_ = structure_changed_ = false;
+}
+
+void Stream::commit(bool flush) {
+  check_health();
+  const std::uint64_t wall_time_ns = wall_time_ns_ != 0 ? wall_time_ns_ : wall_time_now_ns();
+  // A stream with no file is flushed only so that a later abort can come back here, and the catalog can
+  // restore extents without that.
+  const bool flushes = flush && (writer_ ? changed_ : structure_changed_);
+  try {
+    if (flush) describe_changes();
+    if (flushes) flush_native();
+    const ByteSpan manifest = capture_->finish(wall_time_ns, logical_ids_);
+    if (writer_) writer_->commit_step(manifest);
+  } catch (const std::exception&) {
+    latch_failure();
+    // A step that readers can see is committed, even if it could not be made durable.
+    if (!writer_ || writer_->state().steps == steps_) throw_failure();
+  }
+  if (flushes && !writer_) {
+    medium_->commit_image();
+    catalog_->forget_resized();
+  }
+  publisher_->publish(wall_time_ns);
+  ++steps_;
+  capture_->clear();
+  changed_ = structure_changed_ = in_step_ = false;
+  wall_time_ns_ = 0;
+  logical_ids_.clear();
+  check_health();
+}
+
+void Stream::begin_step(h5::Indices logical_ids, std::uint64_t wall_time_ns) {
+  if (in_step_)
+    fail(Fault::kState, "step ", steps_, " of '", path_, "' is already open; end or abort it first");
+  commit_unnumbered();
+  if (std::exchange(settings_.rules.enabled, false) && retention_is_default_) set_retention({});
+  in_step_ = true;
+  logical_ids_.assign(logical_ids.begin(), logical_ids.end());
+  wall_time_ns_ = wall_time_ns != 0 ? wall_time_ns : wall_time_now_ns();
+}
+
+void Stream::commit_step() {
+  if (!in_step_) fail(Fault::kState, "'", path_, "' has no open step to end; call H5Fbegin_step first");
+  commit(true);
+}
+
+void Stream::end_automatic_step() {
+  if (!changed_) return;
+  commit(true);
+  wait_for_queue(Deadline::never());
+}
+
+void Stream::flushed() {
+  check_health();
+  if (in_step_) return;
+  if (settings_.rules.enabled) {
+    // Under another rule, a flush may fall in the middle of a step.
+    if (settings_.rules.on_flush) end_automatic_step();
+  } else {
+    commit_unnumbered();
+  }
+}
+
+void Stream::abort_step() {
+  if (origin_.forked()) throw_failure();
+  if (!in_step_ && !failure_ && !medium_->failure())
+    fail(Fault::kState, "'", path_, "' has no open step to abort");
+  if (changed_ || failure_ || medium_->failure()) {
+    for (const Opening* opening : openings_) opening->check_movable();
+    try {
+      // The old generation is flushed into memory first, so that it need not read anything in order to close.
+      if (!medium_->is_retired()) {
+        medium_->divert();
+        const h5::Quiet quiet;
+        for (Opening* opening : openings_) opening->leave();
+      }
+      medium_->retire();
+      if (writer_) writer_->abort();
+      use_new_medium();
+      clear_write_flags();
+      for (Opening* opening : openings_) opening->enter(medium_);
+      medium_->on_last_close = [self = shared_from_this()] { self->close(); };
+      file_number_ = root().info().fileno;
+      variables_.clear();
+      if (catalog_) restore_extents();
+    } catch (const std::exception&) {
+      latch_failure();
+      throw;
+    }
+  }
+  capture_->clear();
+  publisher_->abandon();
+  failure_ = nullptr;
+  changed_ = structure_changed_ = in_step_ = false;
+  wall_time_ns_ = 0;
+  logical_ids_.clear();
+}
+
+void Stream::restore_extents() {
+  catalog_->abort();
+  for (const auto& [path, dims] : catalog_->resized_extents()) {
+    const Under dataset = root().open(H5I_DATASET, path);
+    dataset.set_extent(dims);
+    h5::check(dataset.close(), "cannot close '", path, "'");
+  }
+}
+
+void Stream::set_retention(store::Retention retention) {
+  retention_is_default_ = false;
+  if (writer_) writer_->set_retention(retention);
+}
+
+bool Stream::wait_for_queue(const Deadline& deadline) {
+  const auto goal = publisher_->unmet_goal();
+  if (!goal) return true;
+  // Another thread may close the file meanwhile.
+  const auto self = shared_from_this();
+  const auto publisher = publisher_;
+  ++waiting_threads_;
+  bool met = false;
+  {
+    const h5::Unlocked unlocked;
+    met = publisher->wait_for(*goal, deadline);
+  }
+  --waiting_threads_;
+  return met;
+}
+
+bool Stream::wait_for_subscribers(std::uint64_t count, const Deadline& deadline) {
+  const auto publisher = publisher_;
+  const h5::Unlocked unlocked;
+  return publisher->wait_for_subscribers(count, deadline);
+}
+
+void Stream::prepare_to_close() noexcept {
+  if (in_step_ || origin_.forked() || openings_.empty() || failure_) return;
+  try {
+    describe_changes();
+  } catch (const std::exception&) {
+    latch_failure();
+  }
+}
+
+void Stream::close_store(bool discard, std::uint64_t steps_before) {
+  if (discard) writer_->abort();
+  clear_write_flags();
+  writer_->commit();
+  // A reader that is attached may still need the closing step from the journal.
+  const bool is_history =
+      had_journal_ || steps_before > 0 || (steps_ > 0 && (!created_ || publisher_->has_readers()));
+  if (is_history) {
+    writer_->close();
+  } else {
+    writer_->close_and_forget();
+  }
+}
+
+void Stream::close() noexcept {
+  std::erase(open_streams(), this);
+  if (origin_.forked()) {
+    // Their threads exist only in the parent, and so does the right to clean up.
+    medium_->retire();
+    // NOLINTBEGIN(bugprone-unused-return-value)
+    (void)rendezvous_.release();
+    (void)writer_.release();
+    (void)new std::shared_ptr<arena::Publisher>(std::move(publisher_));
+    // NOLINTEND(bugprone-unused-return-value)
+    return;
+  }
+  const std::uint64_t steps_before = steps_;
+  try {
+    if (settings_.rules.enabled && changed_) commit(false);
+  } catch (const std::exception&) {
+    // It is latched, and reported below.
+    if (!failure_ && !medium_->failure()) latch_failure();
+  }
+  close_failure_ = failure_ ? failure_ : medium_->failure();
+  if (close_failure_) {
+    warn("the changes to '", path_, "' after its last commit are lost: ", text_of_failure(close_failure_));
+  } else if (in_step_) {
+    warn("'", path_, "' was closed inside step ", steps_, ", which is aborted");
+  }
+  medium_->retire();
+  try {
+    if (writer_) close_store(close_failure_ || in_step_, steps_before);
+  } catch (const std::exception& error) {
+    close_failure_ = std::current_exception();
+    warn("'", path_, "' could not be brought up to date: ", error.what(),
+         ". Its steps are in its journal; run `h5stream recover`");
+  }
+  // The file is free for others before subscribers hear that the stream has ended.
+  writer_.reset();
+  publisher_->close();
+  rendezvous_.reset();
+  capture_.reset();
+  publisher_.reset();
+}
+
+}  // namespace volstream::connector

@@ -1,0 +1,147 @@
+// A file that this process is writing: its store, its arena and the state of its step. Every read-write open
+// of the file shares one. It ends when HDF5 closes the file's last handle.
+#pragma once
+
+#include "arena/rendezvous.hpp"
+#include "connector/capture.hpp"
+#include "connector/catalog.hpp"
+#include "connector/settings.hpp"
+#include "driver/medium.hpp"
+
+namespace volstream::connector {
+
+// What a stream needs of each open of its file.
+class Opening {
+ public:
+  Opening() = default;
+  Opening(const Opening&) = delete;
+  Opening& operator=(const Opening&) = delete;
+  virtual ~Opening() = default;
+
+  [[nodiscard]] virtual const Under& root() const = 0;
+  // The same file as a plain id of the native connector.
+  [[nodiscard]] virtual h5::Id open_natively() const = 0;
+
+  // Moving to another generation. check_movable() throws if that cannot be done now, leave() notes where each
+  // handle is, and enter() opens the file on `medium`.
+  virtual void check_movable() const = 0;
+  virtual void leave() = 0;
+  virtual void enter(const std::shared_ptr<driver::Medium>& medium) = 0;
+};
+
+// Used only under HDF5's lock.
+class Stream : public std::enable_shared_from_this<Stream> {
+ public:
+  // Null unless this process is writing the file at the real path `path`.
+  static std::shared_ptr<Stream> find(const std::string& path);
+
+  // Claims the file, and recovers it if need be. It is then opened natively on medium(), and start() follows.
+  Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  void start(Opening& first);
+  void add(Opening& opening) { openings_.push_back(&opening); }
+  // Call it while the opening's root is still open.
+  void remove(Opening& opening);
+
+  [[nodiscard]] const std::shared_ptr<driver::WriterMedium>& medium() const { return medium_; }
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] bool is_stored() const { return settings_.stored; }
+  [[nodiscard]] bool is_forked() const { return origin_.forked(); }
+  [[nodiscard]] std::uint64_t steps() const { return steps_; }
+  [[nodiscard]] H5F_step_status_t status() const;
+  // What went wrong in closing, once that has happened. Only the first call returns it.
+  std::exception_ptr take_close_failure() { return std::exchange(close_failure_, nullptr); }
+
+  void begin_step(h5::Indices logical_ids, std::uint64_t wall_time_ns);
+  void commit_step();
+  void abort_step();
+  void set_retention(store::Retention retention);
+
+  // These let go of HDF5's lock if they have to wait.
+  bool wait_for_queue(const Deadline& deadline);
+  bool wait_for_subscribers(std::uint64_t count, const Deadline& deadline);
+
+  // Every change is bracketed by these, which throw if a write has failed.
+  void begin_change(bool structural = true) {
+    check_health();
+    changed_ = true;
+    structure_changed_ |= structural;
+  }
+  void check_health() const {
+    if (failure_ || medium_->failure() || origin_.forked()) throw_failure();
+  }
+  // For a change that was made but could not be recorded.
+  void latch_failure() { failure_ = std::current_exception(); }
+
+  // The application has flushed the file or one of its objects.
+  void flushed();
+  // Ends an automatic step, if anything has changed.
+  void end_automatic_step();
+
+  // Null once the program has begun a step itself.
+  [[nodiscard]] const StepRules* rules() const {
+    return settings_.rules.enabled ? &settings_.rules : nullptr;
+  }
+  [[nodiscard]] bool in_explicit_step() const { return in_step_; }
+  // Null outside steps.
+  [[nodiscard]] Capture* capture() { return in_step_ || settings_.rules.enabled ? &*capture_ : nullptr; }
+  [[nodiscard]] std::uint64_t step_serial() const { return capture_->serial(); }
+  [[nodiscard]] std::uint64_t bytes_pushed() const { return capture_->bytes_pushed(); }
+  [[nodiscard]] arena::Publisher& publisher() const { return *publisher_; }
+  [[nodiscard]] Variables& variables() { return variables_; }
+  // Null if the stream has a file.
+  [[nodiscard]] Catalog* catalog() const { return catalog_.get(); }
+  [[nodiscard]] const Under& root() const { return openings_.front()->root(); }
+  [[nodiscard]] h5::Id open_natively() const { return openings_.front()->open_natively(); }
+  // Whether an object is in this file, rather than one that it links to.
+  [[nodiscard]] bool holds(const H5O_info2_t& info) const { return info.fileno == file_number_; }
+  void resolve_names(std::span<Named* const> objects);
+
+ private:
+  [[noreturn]] void throw_failure() const;
+  void use_new_medium();
+  void clear_write_flags();
+  void restore_extents();
+  void flush_native();
+  // The part of a commit that needs HDF5.
+  void describe_changes();
+  void commit_unnumbered();
+  void commit(bool flush);
+  void prepare_to_close() noexcept;
+  void close() noexcept;
+  void close_store(bool discard, std::uint64_t steps_before);
+
+  std::string path_;
+  Settings settings_;
+  Origin origin_;
+  bool created_;
+  bool had_journal_ = false;
+  bool retention_is_default_ = false;
+
+  std::unique_ptr<arena::Rendezvous> rendezvous_;
+  std::unique_ptr<store::Writer> writer_;
+  std::shared_ptr<driver::WriterMedium::Image> image_;
+  std::shared_ptr<driver::WriterMedium> medium_;
+  std::shared_ptr<Catalog> catalog_;
+  std::shared_ptr<arena::Publisher> publisher_;
+  Variables variables_;
+  std::optional<Capture> capture_;
+  std::vector<Opening*> openings_;
+  unsigned long file_number_ = 0;  // NOLINT(*-runtime-int): as H5O_info2_t has it
+  std::vector<Named*> unresolved_;
+
+  std::uint64_t steps_ = 0;
+  bool in_step_ = false;
+  int waiting_threads_ = 0;
+  bool changed_ = false;            // since the last commit
+  bool structure_changed_ = false;  // by more than writes to datasets and their growth
+  std::vector<std::uint64_t> logical_ids_;
+  std::uint64_t wall_time_ns_ = 0;
+  std::exception_ptr failure_;
+  std::exception_ptr close_failure_;
+};
+
+}  // namespace volstream::connector

@@ -1,0 +1,77 @@
+// What the writer knows of each dataset and attribute that it changes, shared by all handles to it.
+#pragma once
+
+#include <map>
+
+#include "connector/names.hpp"
+#include "hdf5/storage.hpp"
+#include "hdf5/type.hpp"
+
+namespace volstream::connector {
+
+struct Variable {
+  // First, what every write looks at.
+  std::uint64_t step_serial = 0;  // of the step that last wrote it
+  std::size_t index = 0;          // in that step's manifest
+  std::uint64_t wanted_serial = 0;
+  bool wanted = false;
+  bool is_simple = false;               // its values are copied as they are
+  hid_t native_type = H5I_INVALID_HID;  // a predefined type that equals its own, if there is one
+  std::size_t element_size = 0;
+  h5::Extent extent;
+
+  NamedPointer owner;
+  std::optional<std::string> attribute;
+  bool removed = false;  // an attribute that was deleted
+  h5::TypePointer type;
+  h5::Storage storage;
+  Bytes codec;
+  Bytes value;  // an attribute's, flattened, until its step ends
+
+  std::vector<std::string> paths;
+  Bytes encoded_names;
+  std::uint64_t names_epoch = 0;
+
+  std::uint64_t created_serial = 0;
+  std::uint64_t extended_serial = 0;
+};
+
+using VariablePointer = std::shared_ptr<Variable>;
+
+class Variables {
+ public:
+  explicit Variables(bool stored) : stored_(stored) {}
+
+  // For a handle to a dataset or an attribute. `root` is the file's root group.
+  VariablePointer of(const Under& root, const Under& handle, const H5O_info2_t& info);
+  // The same for one that was just created. `creation` is a dataset's list, as the application made it.
+  VariablePointer created(const Under& root, const Under& handle, const H5O_info2_t& info, hid_t creation);
+  // Null if it has not been used.
+  [[nodiscard]] VariablePointer find(std::uint64_t address,
+                                     const std::optional<std::string>& attribute) const;
+
+  void attribute_deleted(std::uint64_t address, const std::string& name);
+  void attribute_renamed(std::uint64_t address, const std::string& from, const std::string& to);
+
+  // Brings `paths` up to date, if the owner's are. Makes no HDF5 call.
+  bool update_paths(Variable& variable) const {
+    return variable.names_epoch == names.epoch() || spell_paths(variable);
+  }
+
+  void clear();
+
+  Names names;
+  h5::TypeCache types;
+
+ private:
+  using Key = std::pair<std::uint64_t, std::optional<std::string>>;
+
+  VariablePointer describe(NamedPointer owner, const Under& handle, const Key& key, hid_t creation);
+  bool spell_paths(Variable& variable) const;
+
+  bool stored_;
+  std::map<Key, VariablePointer> by_key_;
+  std::size_t trim_at_ = 0;
+};
+
+}  // namespace volstream::connector

@@ -1,0 +1,194 @@
+#include "driver/driver.hpp"
+
+#include <H5FDdevelop.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "driver/superblock.hpp"
+
+namespace volstream::driver {
+namespace {
+
+constexpr H5FD_class_value_t kDriverValue = 1091;
+
+// The driver's part of an access list. External links and virtual datasets inherit it for other files too.
+struct Binding {
+  std::string name;
+  std::weak_ptr<Medium> medium;
+};
+
+struct Handle : H5FD_t {
+  Binding binding;
+  std::shared_ptr<Medium> medium;
+  bool is_plain_file = false;
+  std::string name;
+  haddr_t end_of_allocation = 0;
+  Fd descriptor;  // opened on request
+  int descriptor_number = -1;
+};
+
+Handle& handle_of(H5FD_t* file) { return *static_cast<Handle*>(file); }
+const Handle& handle_of(const H5FD_t* file) { return *static_cast<const Handle*>(file); }
+
+std::atomic<hid_t> driver_id = H5I_INVALID_HID;
+
+std::vector<std::weak_ptr<Medium>>& offered_media() {
+  static auto* const media = new std::vector<std::weak_ptr<Medium>>;  // outlives HDF5's exit handler
+  return *media;
+}
+
+H5FD_t* open(const char* name, unsigned flags, hid_t access, haddr_t /*maxaddr*/) {
+  return h5::guarded("open", [&]() -> H5FD_t* {
+    auto handle = std::make_unique<Handle>();
+    handle->binding =
+        *static_cast<const Binding*>(h5::check(H5Pget_driver_info(access), "no medium was given"));
+    handle->name = name;
+    struct stat status{};
+    const auto is_named = [&](const std::shared_ptr<Medium>& medium) {
+      return medium && medium->identity.inode != 0 && medium->identity.inode == status.st_ino &&
+             medium->identity.device == status.st_dev;
+    };
+    const auto bound = handle->binding.medium.lock();
+    if (handle->binding.name == name || (::stat(name, &status) == 0 && is_named(bound)))
+      handle->medium = bound;
+    for (const auto& offered : offered_media()) {
+      if (!handle->medium && (flags & H5F_ACC_RDWR) != 0 && is_named(offered.lock()))
+        handle->medium = offered.lock();
+    }
+    if (!handle->medium) {
+      handle->medium = open_other_file(name, (flags & H5F_ACC_RDWR) != 0);
+      handle->is_plain_file = dynamic_cast<SnapshotMedium*>(handle->medium.get()) == nullptr;
+    }
+    ++handle->medium->handles;
+    return handle.release();
+  });
+}
+
+herr_t close(H5FD_t* file) {
+  const std::unique_ptr<Handle> handle(&handle_of(file));
+  Medium& medium = *handle->medium;
+  if (--medium.handles == 0 && medium.on_last_close) std::exchange(medium.on_last_close, nullptr)();
+  return 0;
+}
+
+// Two generations of one file are two files to HDF5, and two links to a plain file lead to one.
+int compare(const H5FD_t* first, const H5FD_t* second) {
+  const auto key = [](const Handle& handle) {
+    const store::FileStatus& identity = handle.medium->identity;
+    if (handle.is_plain_file) return std::pair(identity.inode, identity.device);
+    return std::pair<std::uint64_t, std::uint64_t>(0, reinterpret_cast<std::uintptr_t>(handle.medium.get()));
+  };
+  const auto order = key(handle_of(first)) <=> key(handle_of(second));
+  return int(order > 0) - int(order < 0);
+}
+
+// As sec2, so that HDF5 lays the file out the same way. Its metadata accumulator is left out: the store finds
+// what changed in a block more cheaply if the block comes alone.
+herr_t query(const H5FD_t* /*file*/, unsigned long* flags) {  // NOLINT(*-runtime-int)
+  *flags = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_AGGREGATE_SMALLDATA | H5FD_FEAT_DATA_SIEVE |
+           H5FD_FEAT_SUPPORTS_SWMR_IO | H5FD_FEAT_DEFAULT_VFD_COMPATIBLE;
+  return 0;
+}
+
+template <class Use>
+herr_t with_medium(const char* function, H5FD_t* file, Use use) {
+  return h5::guarded(function, [&] {
+    use(*handle_of(file).medium);
+    return 0;
+  });
+}
+
+void* copy_binding(const void* binding) {
+  return h5::guarded("fapl_copy",
+                     [&]() -> void* { return new Binding(*static_cast<const Binding*>(binding)); });
+}
+
+H5FD_class_t make_class() {
+  H5FD_class_t cls{.version = H5FD_CLASS_VERSION, .fl_map = H5FD_FLMAP_DICHOTOMY};
+  cls.value = kDriverValue;
+  cls.name = "vol-stream";
+  cls.maxaddr = std::numeric_limits<std::int64_t>::max();
+  cls.fc_degree = H5F_CLOSE_WEAK;
+  cls.terminate = [] {
+    driver_id = H5I_INVALID_HID;
+    return 0;
+  };
+  cls.fapl_size = sizeof(Binding);
+  cls.fapl_get = [](H5FD_t* file) { return copy_binding(&handle_of(file).binding); };
+  cls.fapl_copy = copy_binding;
+  cls.fapl_free = [](void* binding) {
+    delete static_cast<Binding*>(binding);
+    return 0;
+  };
+  cls.open = open;
+  cls.close = close;
+  cls.cmp = compare;
+  cls.query = query;
+  cls.get_eoa = [](const H5FD_t* file, H5FD_mem_t) { return handle_of(file).end_of_allocation; };
+  cls.set_eoa = [](H5FD_t* file, H5FD_mem_t, haddr_t address) {
+    handle_of(file).end_of_allocation = address;
+    return 0;
+  };
+  cls.get_eof = [](const H5FD_t* file, H5FD_mem_t) {
+    return haddr_t(h5::guarded("get_eof", [&] { return std::int64_t(handle_of(file).medium->size()); }));
+  };
+  cls.get_handle = [](H5FD_t* file, hid_t, void** out) {
+    Handle& handle = handle_of(file);
+    if (!handle.descriptor) handle.descriptor = Fd(::open(handle.name.c_str(), O_RDONLY | O_CLOEXEC));
+    handle.descriptor_number = handle.descriptor.get();
+    *out = &handle.descriptor_number;
+    return handle.descriptor ? 0 : -1;
+  };
+  cls.read = [](H5FD_t* file, H5FD_mem_t type, hid_t, haddr_t address, std::size_t size, void* out) {
+    return with_medium("read", file, [&](Medium& medium) {
+      medium.read(address, {static_cast<std::byte*>(out), size}, type == H5FD_MEM_DRAW);
+    });
+  };
+  cls.write = [](H5FD_t* file, H5FD_mem_t, hid_t, haddr_t address, std::size_t size, const void* bytes) {
+    return with_medium("write", file, [&](Medium& medium) {
+      medium.write(address, {static_cast<const std::byte*>(bytes), size});
+    });
+  };
+  cls.truncate = [](H5FD_t* file, hid_t, hbool_t) {
+    const haddr_t end = handle_of(file).end_of_allocation;
+    return with_medium("truncate", file, [&](Medium& medium) {
+      if (medium.size() != end) medium.resize(end);
+    });
+  };
+  // HDF5 sets and checks the superblock's flags only for a driver that has this callback.
+  cls.lock = [](H5FD_t* file, hbool_t exclusive) {
+    return with_medium("lock", file, [&](Medium& medium) { medium.lock(exclusive); });
+  };
+  cls.unlock = [](H5FD_t*) { return 0; };
+  return cls;
+}
+
+}  // namespace
+
+void use_medium(hid_t access, const std::string& name, const std::shared_ptr<Medium>& medium) {
+  // Two threads that race here each register a driver, and either one serves.
+  if (driver_id < 0) {
+    const H5FD_class_t cls = make_class();
+    driver_id = h5::check(H5FDregister(&cls), "cannot register the file driver");
+  }
+  const Binding binding{.name = name, .medium = medium};
+  h5::check(H5Pset_driver(access, driver_id, &binding), "cannot select the file driver");
+}
+
+bool is_used_by(hid_t access) { return driver_id >= 0 && H5Pget_driver(access) == driver_id; }
+
+void offer_to_links(const std::shared_ptr<Medium>& medium) {
+  std::erase_if(offered_media(), [](const auto& offered) { return offered.expired(); });
+  offered_media().push_back(medium);
+}
+
+SnapshotFile::SnapshotFile(std::shared_ptr<store::Snapshot> snapshot) {
+  const std::string path = snapshot->folder().file_path();
+  medium_ = std::make_shared<SnapshotMedium>(std::move(snapshot));
+  const h5::Id access = h5::native_file_access();
+  use_medium(access, path, medium_);
+  h5::check(H5Pset_sieve_buf_size(access, 0), "cannot turn off the sieve buffer");
+  file_ = h5::Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "cannot open a step of '", path, "'");
+}
+
+}  // namespace volstream::driver

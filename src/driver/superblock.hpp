@@ -1,0 +1,21 @@
+// The few bytes of HDF5's file format that are changed from outside the library: the superblock's end-of-file
+// address and status flags. See "Disk Format: Level 0A" in the HDF5 File Format Specification.
+#pragma once
+
+#include "store/head.hpp"
+
+namespace volstream::driver {
+
+// Marks a file with a stored end of file far beyond its real one, which HDF5 refuses as truncated.
+const store::Mark& superblock_mark();
+
+// The store's options for an HDF5 file.
+store::Options store_options();
+
+// The superblock with its flags as a clean close leaves them. Nothing if the file has none.
+std::optional<store::Header> closed_superblock(const store::ReadFunction& read, std::uint64_t size);
+
+// Replaces the mark with a true end of file.
+void set_end_of_file(MutableSpan superblock, std::uint64_t size);
+
+}  // namespace volstream::driver

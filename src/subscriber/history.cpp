@@ -1,0 +1,84 @@
+#include "subscriber/history.hpp"
+
+#include "driver/superblock.hpp"
+#include "store/identity.hpp"
+#include "subscriber/replay.hpp"
+
+namespace volstream::subscriber {
+namespace {
+
+class PlainFile final : public History {
+ public:
+  PlainFile(const std::string& path, std::unique_ptr<store::File> bytes, h5::TypeCache& types)
+      : bytes_(std::move(bytes)),
+        modified_ns_(bytes_->status().modified_ns),
+        file_(open_unlocked(path)),
+        objects_(file_, types),
+        schema_(h5::read_schema(file_, types)) {
+    const auto has_elements = [](const auto& entry) { return entry.second.extent.elements() > 0; };
+    builder_.begin(false, modified_ns_, {}, std::size_t(std::ranges::count_if(schema_, has_elements)));
+    h5::RegionBuffer region;
+    for (std::size_t index = 0; const auto& entry : schema_) {
+      if (!has_elements(entry)) continue;
+      builder_.add_variable(manifest::encode_names(entry.second.is_attribute, {&entry.first, 1}),
+                            entry.second.extent.dims);
+      builder_.add_write(index++, region.whole(entry.second.extent.dims), {}, {});
+    }
+    manifest_ = builder_.manifest();
+  }
+
+  [[nodiscard]] std::uint64_t id() const override { return modified_ns_ << 1U; }  // a journal's is odd
+  bool is_current() override { return bytes_->status().modified_ns == modified_ns_; }
+  std::uint64_t first_step() override { return 0; }
+  std::uint64_t steps() override { return 1; }
+  store::WriterState writer_state() override { return store::WriterState::kClosed; }
+  h5::Schema schema() override { return schema_; }
+  ByteSpan seek(std::uint64_t /*step*/) override { return manifest_; }
+  const h5::TypePointer& type_of(const manifest::Variable& variable) override {
+    return objects_.find(variable).type;
+  }
+
+  const std::byte* read(const manifest::Variable& variable, const manifest::Region& region,
+                        StepMemory& memory) override {
+    const std::byte* values = objects_.find(variable).read(region, memory);
+    if (!is_current())
+      fail(Fault::kForeign, "the file was changed while it was being read, and has no history");
+    return values;
+  }
+
+ private:
+  // A subscriber must not keep a writer from opening the file, but a writer that has it already is respected.
+  static h5::Id open_unlocked(const std::string& path) {
+    if (const auto file = store::posix_file_system().open(path, store::Access::kRead, nullptr))
+      file->lock_as_hdf5(false);
+    const h5::Id access = h5::native_file_access();
+    h5::check(H5Pset_file_locking(access, false, true), "cannot turn off file locking");
+    h5::check(H5Pset_fapl_stdio(access),
+              "cannot select a file driver");  // so that it shares no open file's state
+    return h5::Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "cannot open '", path, "'");
+  }
+
+  std::unique_ptr<store::File> bytes_;
+  std::uint64_t modified_ns_;
+  h5::Id file_;
+  StoredObjects objects_;
+  h5::Schema schema_;
+  manifest::Builder builder_;
+  ByteSpan manifest_;
+};
+
+}  // namespace
+
+std::unique_ptr<History> History::open(const std::string& path, h5::TypeCache& types) {
+  if (auto snapshot =
+          store::Snapshot::open(path, driver::store_options(), store::Snapshot::Identity::kThorough)) {
+    return std::make_unique<Replay>(std::move(snapshot), types);
+  }
+  auto file = store::posix_file_system().open(path, store::Access::kRead, nullptr);
+  if (!file) return nullptr;
+  store::refuse_if_marked(*file, path, driver::superblock_mark());
+  const h5::Quiet quiet;
+  return std::make_unique<PlainFile>(path, std::move(file), types);
+}
+
+}  // namespace volstream::subscriber

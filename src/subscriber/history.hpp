@@ -1,0 +1,40 @@
+// The steps of a file on disk: for a subscriber that is behind the arena, or has no arena to read.
+#pragma once
+
+#include "hdf5/schema.hpp"
+#include "manifest/manifest.hpp"
+#include "store/snapshot.hpp"
+#include "subscriber/memory.hpp"
+
+namespace volstream::subscriber {
+
+class History {
+ public:
+  // Null if there is no such file. A file with no journal is one step that wrote everything.
+  static std::unique_ptr<History> open(const std::string& path, h5::TypeCache& types);
+
+  History() = default;
+  History(const History&) = delete;
+  History& operator=(const History&) = delete;
+  virtual ~History() = default;
+
+  // These five make no HDF5 call.
+  [[nodiscard]] virtual std::uint64_t id() const = 0;
+  // False once the file has been made anew.
+  virtual bool is_current() = 0;
+  virtual std::uint64_t first_step() = 0;
+  virtual std::uint64_t steps() = 0;
+  virtual store::WriterState writer_state() = 0;
+
+  // Of the newest commit.
+  virtual h5::Schema schema() = 0;
+
+  // Moves to a step, and returns its manifest. Throws Fault::kNotFound if it is no longer kept.
+  virtual ByteSpan seek(std::uint64_t step) = 0;
+  // These are about the variables of that step, and may throw the same.
+  virtual const h5::TypePointer& type_of(const manifest::Variable& variable) = 0;
+  virtual const std::byte* read(const manifest::Variable& variable, const manifest::Region& region,
+                                StepMemory& memory) = 0;
+};
+
+}  // namespace volstream::subscriber

@@ -1,0 +1,69 @@
+// A step as a subscriber gets it: what was written, cut down to what was asked for.
+#pragma once
+
+#include "arena/reader.hpp"
+#include "subscriber/subscriptions.hpp"
+
+namespace volstream::subscriber {
+
+inline constexpr std::size_t kNoPiece = std::numeric_limits<std::size_t>::max();
+
+// What one write left of one path.
+struct Piece {
+  std::size_t item = 0;
+  Region region;
+  const std::byte* data = nullptr;  // in the channel's delivered type
+  std::byte* mismatches = nullptr;  // with a predicate: 1 for each element that is not to be seen
+  std::size_t next = kNoPiece;      // of the same item
+
+  // Calls `visit(coordinates, length, data)` for each run of elements that are to be seen.
+  template <class Visit>
+  void for_each_run(std::size_t element_size, Visit visit) const;
+};
+
+// One path. With no piece it is not part of the step.
+struct Item {
+  ChannelPointer channel;
+  Indices dims;
+  std::size_t first_piece = kNoPiece;
+  std::size_t last_piece = kNoPiece;
+};
+
+// It stays valid after its subscriber and its writer have gone, and any thread may destroy it.
+struct Step {
+  explicit Step(std::shared_ptr<BufferPool> pool) : memory(std::move(pool)) {}
+
+  StepMemory memory;
+  arena::Message message;
+
+  std::uint64_t number = 0;
+  std::uint64_t wall_time_ns = 0;
+  std::uint64_t missed = 0;
+  Indices logical_ids;
+  std::pmr::vector<Item> items{&memory.small()};
+  std::pmr::vector<Piece> pieces{&memory.small()};  // in the order written
+};
+
+template <class Visit>
+void Piece::for_each_run(std::size_t element_size, Visit visit) const {
+  Index done = 0;
+  Coordinates shifted{};
+  region.for_each_run([&](Indices coordinates, Index length) {
+    const std::byte* row = data + done * element_size;
+    if (mismatches == nullptr) {
+      visit(coordinates, length, row);
+    } else {
+      const std::string_view marks = text_of({mismatches + done, length});
+      std::ranges::copy(coordinates, shifted.begin());
+      for (std::size_t first = marks.find('\0'); first != std::string_view::npos;) {
+        const std::size_t end = std::min(marks.find('\1', first), marks.size());
+        if (!coordinates.empty()) shifted[region.rank - 1] = coordinates.back() + first;
+        visit(Indices(shifted.data(), region.rank), end - first, row + first * element_size);
+        first = marks.find('\0', end);
+      }
+    }
+    done += length;
+  });
+}
+
+}  // namespace volstream::subscriber

@@ -1,0 +1,70 @@
+#include "subscriber/stored_objects.hpp"
+
+#include "hdf5/schema.hpp"
+#include "subscriber/selection.hpp"
+
+namespace volstream::subscriber {
+namespace {
+
+// Each open dataset holds memory, and a stream may have new ones in every step.
+constexpr std::size_t kMaxOpenObjects = 2048;
+
+}  // namespace
+
+const std::byte* unflatten(ByteSpan flat, const h5::Type& type, std::size_t count, StepMemory& memory) {
+  const MutableSpan copy = memory.copy(flat);
+  type.restore_pointers(copy, count);
+  return copy.data();
+}
+
+const std::byte* StoredObject::read(const Region& region, StepMemory& memory) const {
+  const h5::Quiet quiet;
+  if (region.rank != dims.size() || !region.is_within(dims)) Decoder::malformed();
+  // An attribute can only be read whole.
+  const Index count = is_attribute ? manifest::product(dims) : region.elements();
+  const MutableSpan values = memory.bytes(manifest::times(count, type->size()));
+  if (type->has_pointers() || type->type_class() == H5T_COMPOUND) zero_bytes(values);
+  if (is_attribute) {
+    h5::check(H5Aread(id, type->id(), values.data()), "cannot read an attribute");
+  } else {
+    h5::read_region(id, type->id(), type->size(), region, values.data());
+  }
+  const std::byte* data = values.data();
+  if (type->has_pointers())
+    data = unflatten(type->flatten_and_reclaim(values.data(), count), *type, count, memory);
+  if (!is_attribute) return data;
+  h5::RegionBuffer buffer;
+  return intersect({buffer.whole(dims), data}, region, type->size(), memory).value().data;
+}
+
+const StoredObject& StoredObjects::find(const manifest::Variable& variable) {
+  const std::string_view name = variable.paths.front();
+  if (const auto found = objects_.find(name); found != objects_.end()) return found->second;
+  if (objects_.size() >= kMaxOpenObjects) objects_.clear();
+
+  const h5::Quiet quiet;
+  const std::string path(name);
+  const std::string opening = concat("cannot open '", path, "'");
+  StoredObject object;
+  object.is_attribute = variable.is_attribute;
+  if (variable.is_attribute) {
+    object.id = h5::open_attribute(file_, path);
+    object.storage.layout = H5D_COMPACT;
+  } else {
+    const h5::Id uncached(H5Pcreate(H5P_DATASET_ACCESS), opening);
+    h5::check(H5Pset_chunk_cache(uncached, 0, 0, 1), opening);
+    object.id = h5::Id(H5Dopen2(file_, path.c_str(), uncached), opening);
+    object.storage = h5::Storage::of(h5::Id(H5Dget_create_plist(object.id), opening));
+    if (object.storage.filtered) {
+      object.id = {};  // the cache is chosen by the first handle
+      object.id = h5::Id(H5Dopen2(file_, path.c_str(), H5P_DEFAULT), opening);
+    }
+    if (object.storage.layout == H5D_CONTIGUOUS) object.address = H5Dget_offset(object.id);
+  }
+  object.type = types_.of(h5::Id((variable.is_attribute ? H5Aget_type : H5Dget_type)(object.id), opening));
+  object.dims =
+      h5::Extent::of(h5::Id((variable.is_attribute ? H5Aget_space : H5Dget_space)(object.id), opening)).dims;
+  return objects_.emplace(path, std::move(object)).first->second;
+}
+
+}  // namespace volstream::subscriber

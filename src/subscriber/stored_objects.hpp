@@ -1,0 +1,41 @@
+// The datasets and attributes of one open file, each opened once and read by region.
+#pragma once
+
+#include <map>
+
+#include "hdf5/storage.hpp"
+#include "hdf5/type.hpp"
+#include "manifest/manifest.hpp"
+#include "subscriber/memory.hpp"
+
+namespace volstream::subscriber {
+
+struct StoredObject {
+  h5::Id id;
+  bool is_attribute = false;
+  h5::TypePointer type;
+  h5::Storage storage;
+  haddr_t address = HADDR_UNDEF;  // of contiguous elements
+  std::vector<manifest::Index> dims;
+
+  // With pointers that lead into `memory`.
+  const std::byte* read(const manifest::Region& region, StepMemory& memory) const;
+};
+
+// Unfiltered datasets are opened with no chunk cache, so that every read reaches the driver.
+class StoredObjects {
+ public:
+  StoredObjects(hid_t file, h5::TypeCache& types) : file_(file), types_(types) {}
+
+  const StoredObject& find(const manifest::Variable& variable);
+
+ private:
+  hid_t file_;
+  h5::TypeCache& types_;
+  std::map<std::string, StoredObject, std::less<>> objects_;
+};
+
+// Copies flattened values into `memory`, and restores their pointers.
+const std::byte* unflatten(ByteSpan flat, const h5::Type& type, std::size_t count, StepMemory& memory);
+
+}  // namespace volstream::subscriber

@@ -1,0 +1,102 @@
+#include "subscriber/subscriptions.hpp"
+
+#include <H5VLstream.h>
+
+#include <ranges>
+
+#include "manifest/pattern.hpp"
+
+namespace volstream::subscriber {
+namespace {
+
+// A stream may have new paths in every step.
+constexpr std::size_t kMaxRoutes = 50'000;
+
+}  // namespace
+
+void Subscriptions::add(Subscription subscription) {
+  routes_.clear();
+  const std::string pattern = subscription.pattern;
+  if (pattern.starts_with(manifest::kGlob)) {
+    std::erase(globs_, pattern);
+    globs_.push_back(pattern);
+  }
+  const auto [entry, added] = by_pattern_.try_emplace(pattern);
+  if (!added) subscription.from_step = std::min(subscription.from_step, entry->second.from_step);
+  entry->second = std::move(subscription);
+}
+
+const Subscription* Subscriptions::find(const std::string& path, bool is_attribute) const {
+  auto found = by_pattern_.find(manifest::kExactPath + path);
+  for (auto glob = globs_.rbegin(); found == by_pattern_.end() && glob != globs_.rend(); ++glob) {
+    if (manifest::matches(*glob, path, is_attribute, false)) found = by_pattern_.find(*glob);
+  }
+  if (found == by_pattern_.end() && !is_attribute)
+    found = by_pattern_.find(std::string(1, manifest::kNumeric));
+  return found == by_pattern_.end() ? nullptr : &found->second;
+}
+
+void Subscriptions::refine(const std::string& path, const h5::Entry* known,
+                           const std::function<void(Subscription&)>& change) {
+  const Subscription* current = find(path, known != nullptr && known->is_attribute);
+  if (current == nullptr ||
+      (known != nullptr && current->pattern.starts_with(manifest::kNumeric) && !known->type->is_numeric())) {
+    fail(Fault::kNotFound, "'", path, "' is not subscribed; subscribe to it first");
+  }
+  Subscription refined = *current;
+  refined.pattern = manifest::kExactPath + path;
+  change(refined);
+  if (known != nullptr && refined.type) check_conversion(path, *known->type, *refined.type);
+  if (known != nullptr && refined.predicate && !Matcher::create(*refined.predicate, known->type)) {
+    fail(Fault::kArgument, "'", path, "' is ", known->type->describe(), ", which cannot be compared with ",
+         refined.predicate->value);
+  }
+  add(std::move(refined));
+}
+
+void Subscriptions::apply_from_start() {
+  for (Subscription& subscription : std::views::values(by_pattern_)) subscription.from_step = 0;
+}
+
+std::vector<std::string> Subscriptions::patterns() const {
+  const auto keys = std::views::keys(by_pattern_);
+  return {keys.begin(), keys.end()};
+}
+
+Subscriptions::Route& Subscriptions::route(std::string_view path, bool is_attribute) {
+  if (const auto found = routes_.find(path); found != routes_.end()) return found->second;
+  if (routes_.size() >= kMaxRoutes) routes_.clear();
+  auto& [key, route] = *routes_.try_emplace(std::string(path)).first;
+  route.path_ = &key;
+  route.subscription_ = find(key, is_attribute);
+  return route;
+}
+
+void Subscriptions::open_channel(Route& route, const h5::TypePointer& type, Indices dims) const {
+  const Subscription& subscription = *route.subscription_;
+  const std::string& path = *route.path_;
+  std::shared_ptr<Channel> channel;
+  if (type->has_opaque_references() && subscription.pattern.starts_with(manifest::kExactPath)) {
+    fail(Fault::kUnsupported, "'", path,
+         "' holds H5T_STD_REF references, which mean nothing outside their file; read them from the step's "
+         "snapshot");
+  }
+  if (!type->has_opaque_references() &&
+      (type->is_numeric() || !subscription.pattern.starts_with(manifest::kNumeric))) {
+    subscription.selection.check(path, dims, {});
+    h5::TypePointer delivered = subscription.type;
+    if (!delivered && adapt_) delivered = adapt_(type);
+    if (delivered) check_conversion(path, *type, *delivered);
+    if (!delivered || std::ranges::equal(delivered->encoded(), type->encoded())) delivered = type;
+    channel = std::make_shared<Channel>(
+        Channel{.path = path, .subscription = subscription, .stored = type, .delivered = delivered});
+    if (subscription.predicate) channel->matcher = Matcher::create(*subscription.predicate, type);
+    if (subscription.predicate && !channel->matcher)
+      channel->delivery_flags = H5VL_STREAM_DELIVERY_PREDICATE_UNEVALUATED;
+  }
+  route.channel_ = std::move(channel);
+  route.type_ = type;
+  route.rank_ = dims.size();
+}
+
+}  // namespace volstream::subscriber

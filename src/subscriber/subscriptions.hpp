@@ -1,0 +1,92 @@
+// What a reader has asked for, and which request applies to each path.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "hdf5/schema.hpp"
+#include "subscriber/selection.hpp"
+#include "subscriber/values.hpp"
+
+namespace volstream::subscriber {
+
+struct Subscription {
+  std::string pattern;  // as in manifest/pattern.hpp
+  Selection selection;
+  bool tail = false;  // arrays hold only the rows that a step wrote
+  h5::TypePointer type;
+  std::optional<Predicate> predicate;
+  std::uint64_t from_step = 0;
+};
+
+// One subscribed path with one stored type. Immutable, and shared by the steps that have the path.
+struct Channel {
+  std::string path;
+  Subscription subscription;
+  h5::TypePointer stored;
+  h5::TypePointer delivered;
+  std::unique_ptr<Matcher> matcher;
+  std::uint32_t delivery_flags = 0;  // as in H5VLstream.h
+};
+
+using ChannelPointer = std::shared_ptr<const Channel>;
+
+class Subscriptions {
+ public:
+  // What a path is subscribed to, before its type is known.
+  class Route {
+   public:
+    [[nodiscard]] bool is_wanted(std::uint64_t step) const {
+      return subscription_ != nullptr && subscription_->from_step <= step;
+    }
+
+   private:
+    friend class Subscriptions;
+
+    const std::string* path_ = nullptr;
+    const Subscription* subscription_ = nullptr;
+    h5::TypePointer type_;
+    std::size_t rank_ = 0;
+    ChannelPointer channel_;
+  };
+
+  // Gives the type in which a client wants a stored one, if that is another.
+  using Adapt = std::function<h5::TypePointer(const h5::TypePointer&)>;
+
+  explicit Subscriptions(Adapt adapt) : adapt_(std::move(adapt)) {}
+
+  // Replaces an earlier subscription with the same pattern.
+  void add(Subscription subscription);
+  // Changes what applies to one path, unless `change` throws. Throws Fault::kNotFound if nothing does.
+  void refine(const std::string& path, const h5::Entry* known,
+              const std::function<void(Subscription&)>& change);
+  // Makes every subscription apply to every step.
+  void apply_from_start();
+
+  [[nodiscard]] bool empty() const { return by_pattern_.empty(); }
+  [[nodiscard]] bool contains(const std::string& pattern) const { return by_pattern_.contains(pattern); }
+  [[nodiscard]] std::vector<std::string> patterns() const;
+
+  // Valid until the next call of any kind but channel().
+  Route& route(std::string_view path, bool is_attribute);
+  // Null if the route does not take this type after all. Throws if the subscription cannot apply.
+  const ChannelPointer& channel(Route& route, const h5::TypePointer& type, Indices dims) const {
+    if (route.type_ != type || route.rank_ != dims.size()) open_channel(route, type, dims);
+    return route.channel_;
+  }
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  [[nodiscard]] const Subscription* find(const std::string& path, bool is_attribute) const;
+  void open_channel(Route& route, const h5::TypePointer& type, Indices dims) const;
+
+  Adapt adapt_;
+  std::unordered_map<std::string, Subscription> by_pattern_;
+  std::vector<std::string> globs_;  // a later one wins
+  std::unordered_map<std::string, Route, Hash, std::equal_to<>> routes_;
+};
+
+}  // namespace volstream::subscriber
