@@ -90,7 +90,7 @@ enum class Verb : std::uint8_t {
   kWelcome,  // arena bytes; carries the arena, the seat and, with no file, the spill
   kRefused,  // the reason
   kWant,     // patterns, which add to those sent before; with none, everything
-  kJoin,     // whether the sender counts as a subscriber
+  kJoin,     // whether the sender counts as a subscriber, and the earliest step that it wants or kNever
   kJoined,   // the next step, the first step that honours the patterns, the wall time of the step before
   kLeave,    // the sender stays connected only for its pins
   kAskSchema,

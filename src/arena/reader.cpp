@@ -121,7 +121,8 @@ std::optional<Packet> Reader::reply(Verb verb) {
   }
 }
 
-std::optional<Reader::Joined> Reader::join(std::span<const std::string> patterns, bool as_subscriber) {
+std::optional<Reader::Joined> Reader::join(std::span<const std::string> patterns, bool as_subscriber,
+                                           std::uint64_t from_step) {
   constexpr std::size_t kHalfPacket = kMaxPacketBytes / 2 - 16;
   Encoder out;
   for (const std::string& pattern : patterns) {
@@ -136,6 +137,7 @@ std::optional<Reader::Joined> Reader::join(std::span<const std::string> patterns
     }
   }
   out.varint(as_subscriber ? 1 : 0);
+  out.varint(from_step);
   const auto answer = send(Verb::kJoin, out.bytes()) ? reply(Verb::kJoined) : std::nullopt;
   if (!answer) return std::nullopt;
   Decoder in(answer->body);

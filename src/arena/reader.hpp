@@ -62,8 +62,10 @@ class Reader {
   Reader& operator=(const Reader&) = delete;
   ~Reader();
 
-  // Asks for the data of `patterns` too. Nothing if the writer has gone.
-  std::optional<Joined> join(std::span<const std::string> patterns, bool as_subscriber);
+  // Asks for the data of `patterns` too. Steps from `from_step` on that are still there are kept for this
+  // reader too. Nothing if the writer has gone.
+  std::optional<Joined> join(std::span<const std::string> patterns, bool as_subscriber,
+                             std::uint64_t from_step = kNever);
   // Once the writer has gone, the last that it sent, if any.
   std::optional<Bytes> schema();
 

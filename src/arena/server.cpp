@@ -136,7 +136,7 @@ bool Server::serve(Client& client) try {
     } else if (packet.verb == Verb::kWant) {
       add_patterns(client, in);
     } else if (packet.verb == Verb::kJoin) {
-      join(client, in.varint() != 0);
+      join(client, in);
     } else if (packet.verb == Verb::kLeave) {
       const std::scoped_lock lock(mutex_);
       list_peers();
@@ -182,8 +182,9 @@ void Server::add_patterns(Client& client, Decoder& in) {
   }
 }
 
-void Server::join(Client& client, bool subscribed) {
-  client.peer.subscribed |= subscribed;
+void Server::join(Client& client, Decoder& in) {
+  client.peer.subscribed |= in.varint() != 0;
+  const std::uint64_t from_step = in.varint();
   client.peer.patterns =
       client.wants_everything ? nullptr : std::make_shared<std::set<std::string>>(client.patterns);
   Encoder out;
@@ -191,6 +192,7 @@ void Server::join(Client& client, bool subscribed) {
     const std::scoped_lock lock(mutex_);
     const std::uint64_t next_step = header_.next_step.load();
     if (!std::exchange(client.joined, true)) client.peer.first_step = next_step;
+    client.peer.first_step = std::min(client.peer.first_step, from_step);
     list_peers();
     out.varint(next_step);
     out.varint(unbegun_step_);

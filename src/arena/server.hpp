@@ -80,7 +80,7 @@ class Server {
   bool serve(Client& client);
   bool greet(Client& client, const Packet& packet);
   void add_patterns(Client& client, Decoder& in);
-  void join(Client& client, bool subscribed);
+  void join(Client& client, Decoder& in);
   void send_schema(std::span<const Client> clients) const;
   void say_goodbye() const;
   void list_peers();

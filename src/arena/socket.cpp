@@ -107,7 +107,8 @@ Socket::Result Socket::receive(Packet& packet) const {
 
 void Socket::wait(bool to_send, const Deadline& deadline) const {
   pollfd watched{.fd = fd(), .events = short(to_send ? POLLOUT : POLLIN), .revents = 0};
-  ::poll(&watched, 1, int(std::chrono::ceil<std::chrono::milliseconds>(deadline.remaining()).count()));
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(deadline.remaining());
+  if (::poll(&watched, 1, int(timeout.count())) <= 0) check_interruption();
 }
 
 }  // namespace volstream::arena

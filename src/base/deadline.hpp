@@ -10,6 +10,14 @@ namespace volstream {
 
 using Clock = std::chrono::steady_clock;
 
+// Lets a client break off this thread's sleeps. While it is set, they are short, and each that ends with
+// nothing to show calls it. It may throw.
+inline thread_local void (*interruption_check)() = nullptr;
+
+inline void check_interruption() {
+  if (interruption_check != nullptr) interruption_check();
+}
+
 class Deadline {
  public:
   static Deadline never() { return Deadline(Clock::time_point::max()); }
@@ -28,6 +36,8 @@ class Deadline {
 
   // What is left, but no more than `limit`.
   [[nodiscard]] Clock::duration remaining(Clock::duration limit = std::chrono::hours(1)) const {
+    if (interruption_check != nullptr)
+      limit = std::min<Clock::duration>(limit, std::chrono::milliseconds(50));
     const auto current = Clock::now();
     return at_ <= current ? Clock::duration::zero() : std::min(at_ - current, limit);
   }
@@ -59,6 +69,7 @@ bool poll_until(const Deadline& deadline, Ready ready) {
     if (ready()) return true;
     if (deadline.passed()) return false;
     std::this_thread::sleep_for(deadline.remaining(pause));
+    check_interruption();
   }
 }
 

@@ -224,18 +224,18 @@ void Follower::get_subscribed_data(H5VL_stream_get_subscribed_data_args_t& args)
   });
   if (!run) return;
   // Variable-length data goes after the elements, so that one free() releases it all.
-  const h5::Type& type = *run->channel->delivered;
+  const h5::Type& type = *(*run->channel)->delivered;
   const Bytes flat = type.has_pointers() ? type.flatten(run->data, run->count) : Bytes{};
   const ByteSpan bytes = type.has_pointers() ? flat : ByteSpan(run->data, run->count * type.size());
   auto buffer = malloc_copy(bytes);
   type.restore_pointers({buffer.get(), bytes.size()}, run->count);
-  *args.path = malloc_text(run->channel->path);
+  *args.path = malloc_text((*run->channel)->path);
   *args.buf = buffer.release();
   give(args.step, run->step->number);
   give(args.size, run->count * type.size());
   give(args.elem_start, run->start);
   give(args.elem_count, run->count);
-  give(args.delivery_flags, run->channel->delivery_flags);
+  give(args.delivery_flags, (*run->channel)->delivery_flags);
   args.ready = 1;
 }
 

@@ -1,5 +1,6 @@
 #include "connector/stream.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "driver/driver.hpp"
@@ -14,6 +15,14 @@ std::vector<Stream*>& open_streams() {
 }
 
 bool watching_library_close = false;
+
+// `h5stream run` names a file here, and recovers what is listed in it if the program dies.
+void tell_supervisor(const std::string& path) {
+  const char* list = std::getenv("VOL_STREAM_RUN_LIST");  // NOLINT(concurrency-mt-unsafe)
+  const Fd fd(list != nullptr ? ::open(list, O_WRONLY | O_APPEND | O_CLOEXEC) : -1);
+  if (fd && ::write(fd.get(), path.c_str(), path.size() + 1) < 0)
+    warn("'", path, "' will not be recovered if this program dies");
+}
 
 std::string text_of_failure(const std::exception_ptr& failure) {
   try {
@@ -44,6 +53,7 @@ Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bo
       created_(mode != store::Writer::Mode::kOpen),
       rendezvous_(std::make_unique<arena::Rendezvous>(path_)),
       variables_(settings_.stored) {
+  tell_supervisor(path_);
   if (settings_.stored) {
     store::Options options = driver::store_options();
     options.sync = settings_.sync;
@@ -76,15 +86,11 @@ void Stream::use_new_medium() {
   driver::offer_to_links(medium_);
 }
 
-// Every commit but a closing one has a superblock that says that a writer has the file open.
 void Stream::clear_write_flags() {
-  const auto read = [&](std::uint64_t address, MutableSpan out) {
-    if (writer_) return writer_->read(address, out);
-    medium_->read(address, out, false);
-  };
-  const auto superblock = driver::closed_superblock(read, writer_ ? writer_->size() : medium_->size());
-  if (superblock && writer_) writer_->write(superblock->offset, superblock->bytes);
-  if (superblock && !writer_) medium_->write(superblock->offset, superblock->bytes);
+  if (writer_) return driver::clear_write_flags(*writer_);
+  const auto read = [&](std::uint64_t address, MutableSpan out) { medium_->read(address, out, false); };
+  if (const auto superblock = driver::closed_superblock(read, medium_->size()))
+    medium_->write(superblock->offset, superblock->bytes);
 }
 
 void Stream::start(Opening& first) {

@@ -109,7 +109,7 @@ void WriterMedium::resize(std::uint64_t size) {
 
 SnapshotMedium::SnapshotMedium(std::shared_ptr<store::Snapshot> snapshot)
     : snapshot_(std::move(snapshot)), size_(snapshot_->state().size) {
-  identity = snapshot_->file_status();
+  identity = snapshot_->file().status();
   // A commit is made while the file is open, so its superblock says that a writer has it.
   const auto read_snapshot = [&](std::uint64_t address, MutableSpan out) { snapshot_->read(address, out); };
   superblock_ = closed_superblock(read_snapshot, size_).value_or(store::Header{});

@@ -117,6 +117,12 @@ std::optional<store::Header> closed_superblock(const store::ReadFunction& read, 
   return header;
 }
 
+void clear_write_flags(store::Writer& writer) {
+  const auto read = [&](std::uint64_t address, MutableSpan out) { writer.read(address, out); };
+  if (const auto superblock = closed_superblock(read, writer.size()))
+    writer.write(superblock->offset, superblock->bytes);
+}
+
 void set_end_of_file(MutableSpan superblock, std::uint64_t size) {
   const Layout layout = layout_of(superblock).value();
   std::memcpy(&superblock[layout.end_of_file.begin], &size, layout.end_of_file.size());

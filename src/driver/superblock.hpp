@@ -2,7 +2,7 @@
 // address and status flags. See "Disk Format: Level 0A" in the HDF5 File Format Specification.
 #pragma once
 
-#include "store/head.hpp"
+#include "store/writer.hpp"
 
 namespace volstream::driver {
 
@@ -14,6 +14,9 @@ store::Options store_options();
 
 // The superblock with its flags as a clean close leaves them. Nothing if the file has none.
 std::optional<store::Header> closed_superblock(const store::ReadFunction& read, std::uint64_t size);
+
+// Every commit but a closing one has a superblock that says that a writer has the file open.
+void clear_write_flags(store::Writer& writer);
 
 // Replaces the mark with a true end of file.
 void set_end_of_file(MutableSpan superblock, std::uint64_t size);

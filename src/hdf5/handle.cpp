@@ -8,18 +8,15 @@
 namespace volstream::h5 {
 namespace {
 
-// What the text on the error stack leaves out of the last exception that was put there.
-struct Pushed {
-  Fault fault;
-  int error_number;
-};
-thread_local Pushed last_pushed;
-
+// Our entries on the error stack have this for their source file. Their line number holds what the text
+// leaves out of the exception, so that a client with its own copy of this code can throw it again.
 constexpr const char* kSource = "vol-stream";
+constexpr unsigned kFaultsPerErrorNumber = 16;
 
 struct Cause {
   std::string text;
   bool is_ours = false;
+  unsigned line = 0;
 };
 
 // h5py derives the type of its exception from these codes.
@@ -49,19 +46,29 @@ void throw_library_error(const std::string& doing) {
     auto& cause = *static_cast<Cause*>(data);
     cause.text = entry->desc != nullptr ? entry->desc : "";
     cause.is_ours = entry->file_name != nullptr && std::string_view(entry->file_name) == kSource;
+    cause.line = entry->line;
     return 1;
   };
   Cause cause;
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_first, &cause);
   H5Eclear2(H5E_DEFAULT);
-  if (cause.is_ours) throw Error(last_pushed.fault, cause.text, last_pushed.error_number);
+  if (cause.is_ours) {
+    throw Error(Fault(cause.line % kFaultsPerErrorNumber), cause.text,
+                int(cause.line / kFaultsPerErrorNumber));
+  }
+  // HDF5's own drivers put errno in their text.
+  constexpr std::string_view kErrno = ", errno = ";
+  if (const std::size_t at = cause.text.find(kErrno); at != std::string::npos) {
+    fail_system(int(std::strtol(&cause.text[at + kErrno.size()], nullptr, 10)), doing, ": ",
+                cause.text.substr(0, at));
+  }
   fail(Fault::kLibrary, doing, cause.text.empty() ? "" : ": ", cause.text);
 }
 
 void push_current_exception(const char* function) noexcept {
   const auto push_text = [&](Fault fault, int error_number, const char* text) {
-    last_pushed = {fault, error_number};
-    H5Epush2(H5E_DEFAULT, kSource, function, 0, H5E_ERR_CLS, H5E_VOL, minor_code(fault), "%s", text);
+    const unsigned line = unsigned(error_number) * kFaultsPerErrorNumber + unsigned(fault);
+    H5Epush2(H5E_DEFAULT, kSource, function, line, H5E_ERR_CLS, H5E_VOL, minor_code(fault), "%s", text);
   };
   try {
     throw;

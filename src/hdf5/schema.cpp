@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "manifest/manifest.hpp"
+
 namespace volstream::h5 {
 namespace {
 
@@ -96,6 +98,21 @@ Schema read_schema(hid_t file, TypeCache& types, const std::string& path) {
     }
   });
   return schema;
+}
+
+Bytes manifest_of_everything(const Schema& schema, std::uint64_t wall_time_ns, Indices logical_ids) {
+  const auto has_elements = [](const auto& entry) { return entry.second.extent.elements() > 0; };
+  manifest::Builder builder;
+  builder.begin(true, wall_time_ns, logical_ids, std::size_t(std::ranges::count_if(schema, has_elements)));
+  RegionBuffer region;
+  for (std::size_t index = 0; const auto& entry : schema) {
+    if (!has_elements(entry)) continue;
+    builder.add_variable(manifest::encode_names(entry.second.is_attribute, {&entry.first, 1}),
+                         entry.second.extent.dims);
+    builder.add_write(index++, region.whole(entry.second.extent.dims), {}, {});
+  }
+  const ByteSpan bytes = builder.manifest();
+  return {bytes.begin(), bytes.end()};
 }
 
 void encode_schema(Encoder& out, const Schema& schema) {

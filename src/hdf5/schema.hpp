@@ -30,6 +30,9 @@ using Schema = std::map<std::string, Entry>;
 // Every dataset and attribute at or below `path`.
 Schema read_schema(hid_t file, TypeCache& types, const std::string& path = "/");
 
+// The manifest of a step that wrote all of a schema.
+Bytes manifest_of_everything(const Schema& schema, std::uint64_t wall_time_ns, Indices logical_ids);
+
 // For the local socket: count (path is_attribute is_null rank (dim max_dim)* type)*. Encoding makes no HDF5
 // call.
 void encode_schema(Encoder& out, const Schema& schema);

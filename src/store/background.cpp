@@ -47,12 +47,13 @@ void Background::hurry() {
   changed_.notify_all();
 }
 
-void Background::catch_up() {
+void Background::catch_up(const Progress& progress) {
   std::unique_lock lock(mutex_);
   urgent_commits_ = goal_.commits;
   // A round that is already running may fail for a cause that has since gone.
   const std::uint64_t fresh_round = rounds_ + (interval_ ? 2 : 1);
-  while (applied_.commits < goal_.commits) {
+  for (const std::uint64_t first = applied_.commits; applied_.commits < goal_.commits;) {
+    if (progress) progress(double(applied_.commits - first) / double(goal_.commits - first));
     if (failure_ && (sync_failed_ || rounds_ >= fresh_round)) std::rethrow_exception(failure_);
     if (interval_) {
       urgent_commits_ = goal_.commits;
@@ -64,7 +65,7 @@ void Background::catch_up() {
   }
 }
 
-std::optional<Background::Progress> Background::take_progress() {
+std::optional<Background::Applied> Background::take_applied() {
   if (!progressed_.load(std::memory_order_relaxed)) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   progressed_ = false;

@@ -17,7 +17,7 @@ namespace volstream::store {
 class Background {
  public:
   // What the file holds.
-  struct Progress {
+  struct Applied {
     std::uint64_t commits = 0;
     Header header;
   };
@@ -32,11 +32,11 @@ class Background {
   // Asks for a checkpoint without the usual delay.
   void hurry();
   // Returns once the file holds every commit, or throws what prevented that.
-  void catch_up();
+  void catch_up(const Progress& progress = {});
 
   // What has been applied since the last call, if anything. The caller promises to stop reading those commits
   // from the journal, which lets retention delete them.
-  std::optional<Progress> take_progress();
+  std::optional<Applied> take_applied();
 
   // Throws if a sync has failed. The kernel may then have dropped data, and a second sync would not say so.
   void check_syncs() const;
@@ -59,7 +59,7 @@ class Background {
   std::condition_variable changed_;
   Goal goal_;
   Retention retention_;
-  Progress applied_;
+  Applied applied_;
   std::uint64_t applied_segment_ = 0;
   std::uint64_t needed_segment_ = 0;
   std::uint64_t urgent_commits_ = 0;  // checkpoints go on without a pause until the file has these

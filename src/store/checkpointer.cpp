@@ -154,6 +154,7 @@ void Checkpointer::prepare(Batch& batch) {
   checkpoint.commits = state.commits;
   checkpoint.steps = state.steps;
   checkpoint.fingerprint ^= changes.value() ^ batch.direct.value();
+  file_.extend(state.size);  // so that the file is whole at this checkpoint even without its journal
   checkpoint.min_file_size = std::min(file_.status().size, state.size);
   undo_.finish(checkpoint);
 

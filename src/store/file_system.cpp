@@ -45,6 +45,10 @@ class PosixFile final : public File {
     checked_call([&] { return ::ftruncate(fd_.get(), off_t(size)); }, "cannot resize '", path_, "'");
   }
 
+  void extend(std::uint64_t size) override {
+    if (size > status().size) ::fallocate(fd_.get(), 0, off_t(size - 1), 1);
+  }
+
   void sync() override {
     checked_call([&] { return ::fdatasync(fd_.get()); }, "cannot sync '", path_, "'");
   }

@@ -33,6 +33,8 @@ class File {
   // Makes `range` read as zeros. Never changes the size.
   virtual void zero(Range range) = 0;
   virtual void resize(std::uint64_t size) = 0;
+  // Grows the file to `size` if it can, and is safe while another thread writes to it.
+  virtual void extend(std::uint64_t size) = 0;
   virtual void sync() = 0;
   virtual FileStatus status() = 0;
   virtual Permissions permissions() = 0;

@@ -81,6 +81,11 @@ std::uint64_t mark_token(std::uint64_t id, std::uint64_t commits) {
   return record_checksum(std::as_bytes(std::span(&commits, 1)), id);
 }
 
+bool log_reaches_checkpoint(const Folder& folder, const Head& head) {
+  const auto log = folder.open(head.applied.segment, Part::kLog, Access::kRead);
+  return log && log->status().size >= head.applied.position.offset;
+}
+
 std::unique_ptr<HeadFiles> HeadFiles::open(const Folder& folder, Access access) {
   std::array files{folder.open_head(0, access), folder.open_head(1, access)};
   if (!files[0] || !files[1]) return nullptr;

@@ -55,6 +55,9 @@ struct Head {
 // What the mark carries while the file of journal `id` is at `commits`.
 std::uint64_t mark_token(std::uint64_t id, std::uint64_t commits);
 
+// Whether the log is there to be appended to.
+bool log_reaches_checkpoint(const Folder& folder, const Head& head);
+
 class HeadFiles {
  public:
   // Null if there is no journal.

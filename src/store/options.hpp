@@ -28,6 +28,9 @@ class Mark {
   [[nodiscard]] virtual bool is_applied(ByteSpan header) const = 0;
 };
 
+// Takes the share of some work that is done, from 0 to 1.
+using Progress = std::function<void(double)>;
+
 enum class Sync : std::uint8_t { kOff, kNormal, kFull };
 
 // 0 is no bound.

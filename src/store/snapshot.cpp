@@ -188,6 +188,19 @@ void Snapshot::seek_newest() {
   });
 }
 
+void Snapshot::seek_start() {
+  reload_head();
+  retrying([&] { start_at_segment(segment_start(*folder_, head_.id, head_.first_segment)); });
+}
+
+void Snapshot::seek_checkpoint() {
+  reload_head();
+  retrying([&] {
+    start_at_checkpoint();
+    while (state().commits < head_.checkpoint.commits) redo_next();
+  });
+}
+
 void Snapshot::seek_before_step(std::uint64_t step) {
   reload_head();
   retrying([&] {
@@ -229,8 +242,15 @@ void Snapshot::read(std::uint64_t address, MutableSpan out) {
   // before, the overlay covered every byte that changed.
   do {
     retrying([&] {
-      follow_head();
-      overlay_.read(state(), address, out);
+      try {
+        follow_head();
+        overlay_.read(state(), address, out);
+      } catch (const Error& error) {
+        if (error.fault() != Fault::kDamaged || state().steps > head_.first_step || head_.first_step == 0)
+          throw;
+        fail(Fault::kNotFound, "the step of '", folder_->file_path(),
+             "' that is being read is no longer kept");
+      }
     });
   } while (reload_head());
 }

@@ -16,7 +16,7 @@ class Snapshot {
     kThorough,  // such a file is read whole, and one that other software changed throws Fault::kForeign
   };
 
-  // At the newest checkpoint, from which it must be moved before it is read. Null if the file has no history.
+  // It must be moved before it is read. Null if the file has no history.
   static std::unique_ptr<Snapshot> open(const std::string& path, const Options& options, Identity identity);
 
   Snapshot(std::unique_ptr<Folder> folder, std::unique_ptr<File> file, std::unique_ptr<HeadFiles> heads,
@@ -26,6 +26,9 @@ class Snapshot {
   [[nodiscard]] std::unique_ptr<Snapshot> sibling() const;
 
   void seek_newest();
+  // To the start of the oldest segment, and to the commit of the newest checkpoint.
+  void seek_start();
+  void seek_checkpoint();
   // Moves to the commit of `step`, and returns its manifest, which is valid until the snapshot is next used.
   ByteSpan seek_step(std::uint64_t step);
   // Moves to a place from which next() reaches `step`.
@@ -40,10 +43,11 @@ class Snapshot {
   void read(std::uint64_t address, MutableSpan out);
 
   [[nodiscard]] const State& state() const { return cursor_.state(); }
-  [[nodiscard]] FileStatus file_status() const { return file_->status(); }
   [[nodiscard]] Folder& folder() const { return *folder_; }
   [[nodiscard]] std::uint64_t id() const { return head_.id; }
-  [[nodiscard]] std::uint64_t checkpointed_commits() const { return head_.checkpoint.commits; }
+  [[nodiscard]] const Head& head() const { return head_; }
+  [[nodiscard]] File& file() const { return *file_; }
+  [[nodiscard]] const Overlay& overlay() const { return overlay_; }
   // The oldest step that is still kept.
   std::uint64_t first_step();
   WriterState writer_state();

@@ -12,8 +12,9 @@ constexpr std::size_t kHurryAtExtents = 50'000;
 constexpr std::size_t kWaitAtExtents = 300'000;
 // Each segment saves up to one commit's worth of old bytes, which must stay a small share of it.
 constexpr std::uint64_t kMinCommitsOfData = 8;
-// Retention deletes whole segments, so a bound must hold several.
 constexpr std::uint64_t kSegmentsPerBound = 8;
+constexpr std::uint64_t kYoungDoublings = 4;
+constexpr std::uint64_t kSegmentsPerDoubling = 4;
 
 std::unique_ptr<File> open_locked(const std::string& path, Writer::Mode mode, const Options& options) {
   const Access access = mode == Writer::Mode::kOpen       ? Access::kWrite
@@ -67,9 +68,8 @@ Writer::Writer(const std::string& path, Mode mode, const Options& options)
 void Writer::adopt_journal() {
   const std::optional<Head>& head = checkpointer_.head();
   const Match match = head ? match_thoroughly(*file_, *head, *options_.mark) : Match::kForeign;
-  const auto log = head ? folder_.open(head->applied.segment, Part::kLog, Access::kRead) : nullptr;
-  const bool log_is_whole = log && log->status().size >= head->applied.position.offset;
-  if (head && log_is_whole && (match == Match::kMarked || match == Match::kClosed)) {
+  if (head && log_reaches_checkpoint(folder_, *head) &&
+      (match == Match::kMarked || match == Match::kClosed)) {
     marked_ = recovered_ = match == Match::kMarked;
     recover();
     return;
@@ -80,9 +80,7 @@ void Writer::adopt_journal() {
     folder_.remove_all();
     return;
   }
-  // The journal may be all that is left of the earlier file, so it is not ours to change or delete.
-  const std::string aside = concat(folder_.path(), ".stale-", std::hex, random_id() >> 32U);
-  options_.files->rename(folder_.path(), aside);
+  const std::string aside = set_journal_aside(folder_.file_path(), options_);
   checkpointer_.release();
   warn("the history of '", folder_.file_path(), "' ",
        head && match == Match::kForeign ? "no longer applies, since other software changed the file"
@@ -206,12 +204,20 @@ void Writer::sync_commit() {
 }
 
 bool Writer::segment_is_full() const {
-  const std::uint64_t bound = options_.retention.max_bytes;
-  const std::uint64_t share = bound == 0 ? kMaxFileBytes : bound / kSegmentsPerBound;
+  // Retention deletes whole segments. So the first ones are small, and a bound holds several.
+  const Retention& retention = options_.retention;
+  const std::uint64_t youth =
+      kYoungDoublings - std::min(state_.segment / kSegmentsPerDoubling, kYoungDoublings);
+  const std::uint64_t share =
+      retention.max_bytes == 0 ? kMaxFileBytes : retention.max_bytes / kSegmentsPerBound;
   const std::uint64_t data_limit =
-      std::max(options_.segment_data_bytes, kMinCommitsOfData * largest_commit_bytes_);
-  return state_.position.offset >= std::min(options_.segment_log_bytes, share) ||
-         state_.data_end >= std::min(data_limit, share) || state_.holes.size() > options_.max_holes;
+      std::max(options_.segment_data_bytes >> youth, kMinCommitsOfData * largest_commit_bytes_);
+  const bool holds_all_steps = retention.max_steps != 0 &&
+                               state_.steps - segment_first_step_ >= retention.max_steps &&
+                               state_.data_end >= options_.segment_data_bytes >> kYoungDoublings;
+  return state_.position.offset >= std::min(options_.segment_log_bytes >> youth, share) ||
+         state_.data_end >= std::min(data_limit, share) || holds_all_steps ||
+         state_.holes.size() > options_.max_holes;
 }
 
 void Writer::start_next_segment() {
@@ -230,12 +236,13 @@ void Writer::start_next_segment() {
   }
   state_ = std::move(next);
   largest_commit_bytes_ = 0;
+  segment_first_step_ = state_.steps;
   entries_synced_ = false;
   changes_.reset(state_.segment, 0);
 }
 
 void Writer::follow_checkpoints() {
-  if (const auto progress = background_->take_progress()) {
+  if (const auto progress = background_->take_applied()) {
     overlay_.forget_through(progress->commits);
     overlay_.set_header(progress->header);
     folder_.close_data_files();
@@ -258,9 +265,9 @@ void Writer::abort() {
   drop_changes();
 }
 
-void Writer::checkpoint() {
+void Writer::checkpoint(const Progress& progress) {
   if (!background_) return;
-  background_->catch_up();
+  background_->catch_up(progress);
   follow_checkpoints();
 }
 
@@ -289,6 +296,12 @@ void Writer::close() {
 void Writer::close_and_forget() {
   close();
   folder_.remove_all();
+}
+
+std::string set_journal_aside(const std::string& path, const Options& options) {
+  std::string aside = concat(journal_path(path), ".stale-", std::hex, random_id() >> 32U);
+  options.files->rename(journal_path(path), aside);
+  return aside;
 }
 
 void remove_journal(const std::string& path, const Options& options) { Folder(path, options).remove_all(); }

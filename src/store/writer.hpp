@@ -27,7 +27,7 @@ class Writer {
   void abort();
 
   // Returns once the file holds every commit.
-  void checkpoint();
+  void checkpoint(const Progress& progress = {});
   void set_retention(Retention retention);
 
   // Drops what is not committed, and leaves a file that needs no journal. Nothing else may be called after
@@ -72,6 +72,7 @@ class Writer {
   Overlay overlay_;
   std::unique_ptr<File> log_;
   std::uint64_t largest_commit_bytes_ = 0;  // in this segment
+  std::uint64_t segment_first_step_ = 0;
   bool entries_synced_ = false;
 
   // Since then.
@@ -88,6 +89,10 @@ class Writer {
   Bytes scratch_;
   std::unique_ptr<Background> background_;  // last, so that its thread stops first
 };
+
+// Renames a journal that cannot be used, and returns its new path. It may be all that is left of an earlier
+// file.
+std::string set_journal_aside(const std::string& path, const Options& options);
 
 // Deletes the journal of a file that is being deleted.
 void remove_journal(const std::string& path, const Options& options);

@@ -14,18 +14,8 @@ class PlainFile final : public History {
         modified_ns_(bytes_->status().modified_ns),
         file_(open_unlocked(path)),
         objects_(file_, types),
-        schema_(h5::read_schema(file_, types)) {
-    const auto has_elements = [](const auto& entry) { return entry.second.extent.elements() > 0; };
-    builder_.begin(false, modified_ns_, {}, std::size_t(std::ranges::count_if(schema_, has_elements)));
-    h5::RegionBuffer region;
-    for (std::size_t index = 0; const auto& entry : schema_) {
-      if (!has_elements(entry)) continue;
-      builder_.add_variable(manifest::encode_names(entry.second.is_attribute, {&entry.first, 1}),
-                            entry.second.extent.dims);
-      builder_.add_write(index++, region.whole(entry.second.extent.dims), {}, {});
-    }
-    manifest_ = builder_.manifest();
-  }
+        schema_(h5::read_schema(file_, types)),
+        manifest_(h5::manifest_of_everything(schema_, modified_ns_, {})) {}
 
   [[nodiscard]] std::uint64_t id() const override { return modified_ns_ << 1U; }  // a journal's is odd
   bool is_current() override { return bytes_->status().modified_ns == modified_ns_; }
@@ -63,8 +53,7 @@ class PlainFile final : public History {
   h5::Id file_;
   StoredObjects objects_;
   h5::Schema schema_;
-  manifest::Builder builder_;
-  ByteSpan manifest_;
+  Bytes manifest_;
 };
 
 }  // namespace

@@ -60,7 +60,7 @@ void RunQueue::list_runs() {
       if (last != nullptr && last->start + last->count == start && last->data + last->count * size == data) {
         last->count += length;
       } else {
-        runs_.push_back({item.channel.get(), start, length, data});
+        runs_.push_back({&item.channel, start, length, data});
       }
     });
   }

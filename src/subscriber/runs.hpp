@@ -10,7 +10,7 @@ namespace volstream::subscriber {
 // Elements that are contiguous in the dataset's flat order.
 struct Run {
   std::shared_ptr<Step> step;
-  const Channel* channel = nullptr;
+  const ChannelPointer* channel = nullptr;  // the step's
   Index start = 0;
   Index count = 0;
   const std::byte* data = nullptr;
@@ -30,7 +30,7 @@ class RunQueue {
 
  private:
   struct Listed {
-    const Channel* channel;
+    const ChannelPointer* channel;
     Index start;
     Index count;
     const std::byte* data;

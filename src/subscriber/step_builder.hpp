@@ -16,6 +16,9 @@ class StepBuilder {
   bool build_live(Step& step, History* history);
   void build_stored(Step& step, History& history);
 
+  // Of the step last built, for as long as that step is kept.
+  [[nodiscard]] const manifest::Manifest& manifest() const { return manifest_; }
+
  private:
   // The items of one variable.
   struct Items {

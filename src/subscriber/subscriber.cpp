@@ -76,6 +76,7 @@ bool Subscriber::attach(const Deadline& deadline) {
     poll_until(starting, [&] { return (done = attached()) || !arena::find_writer(path_); });
     if (!done) return false;
   }
+  state();
   steps_at_attach_ = options_.listening_since ? *options_.listening_since : steps();
   return true;
 }
@@ -87,15 +88,20 @@ std::uint64_t Subscriber::steps() {
 
 WriterState Subscriber::state() {
   check_process();
+  return last_state_ = find_state();
+}
+
+WriterState Subscriber::find_state() {
   if (live_ && !live_->writer_is_gone()) return WriterState::kLive;
   if (live_) return live_->writer_closed() ? WriterState::kClosed : WriterState::kCrashed;
   if (writer_end_ && (!options_.reopen || !history_)) return *writer_end_;
   return history_->writer_state();
 }
 
-std::uint64_t Subscriber::join(std::span<const std::string> patterns, bool as_subscriber) {
+std::uint64_t Subscriber::join(std::span<const std::string> patterns, bool as_subscriber,
+                               std::uint64_t from_step) {
   if (live_ && options_.acknowledge) live_->acknowledge(0);
-  const auto answer = live_ ? live_->join(patterns, as_subscriber) : std::nullopt;
+  const auto answer = live_ ? live_->join(patterns, as_subscriber, from_step) : std::nullopt;
   const auto joined = answer.value_or(arena::Reader::Joined{});
   const bool is_live = answer || (!live_ && history_ && history_->writer_state() == WriterState::kLive);
   // With no file, a step that had already begun lacks what was not yet wanted.
@@ -105,7 +111,7 @@ std::uint64_t Subscriber::join(std::span<const std::string> patterns, bool as_su
   } else if (is_live) {
     first = answer ? joined.next_step : steps();
   }
-  if (std::exchange(joined_, true)) return first;
+  if (std::exchange(joined_, true) || from_step != arena::kNever) return first;
 
   if (!history_) {
     skip_to(first);
@@ -146,23 +152,32 @@ void Subscriber::subscribe(std::vector<Subscription> subscriptions, std::optiona
   std::vector<std::string> patterns;
   patterns.reserve(subscriptions.size());
   for (const Subscription& subscription : subscriptions) patterns.push_back(subscription.pattern);
-  const std::uint64_t first = join(patterns, true);
+  if (from_step) from_step = std::min(*from_step, kMaxStep);
+  if (live_ && from_step) live_->advance(*from_step);
+  const std::uint64_t first = captured_step_ =
+      join(patterns, !options_.only_listens, from_step.value_or(arena::kNever));
   for (Subscription& subscription : subscriptions) {
     // With a file, a reader that has not started gets every path from its first step.
-    subscription.from_step =
-        history_ && (from_step || (!delivered_any_ && !subscriptions_.empty())) ? 0 : first;
+    subscription.from_step = history_ && !delivered_any_ && !subscriptions_.empty() ? 0 : first;
     subscriptions_.add(std::move(subscription));
   }
   if (!from_step) return;
-  from_step = std::min(*from_step, kMaxStep);
   late_notice_.reset();
   unbuilt_.reset();
   ended_ = false;
   missed_ = 0;
-  const std::uint64_t available = history_ ? 0 : std::min(first, std::max(cursor_, *from_step));
   move_to(*from_step);
-  skip_to(available);
-  if (history_) subscriptions_.apply_from_start();
+  subscriptions_.apply_from_start();
+}
+
+void Subscriber::check_selections(std::span<const Subscription> subscriptions) const {
+  for (const Subscription& subscription : subscriptions) {
+    if (!schema_ || !subscription.pattern.starts_with(manifest::kExactPath)) continue;
+    if (const auto found = schema_->second.find(subscription.pattern.substr(1));
+        found != schema_->second.end()) {
+      subscription.selection.check(found->first, found->second.extent.dims, found->second.extent.max_dims);
+    }
+  }
 }
 
 const h5::Entry* Subscriber::find_entry(const std::string& path) {
@@ -303,6 +318,7 @@ std::shared_ptr<Step> Subscriber::try_step() {
     }
   }
   if (builder_.build_live(*unbuilt_, history_.get())) return std::move(unbuilt_);
+  if (cursor_ < captured_step_) return nullptr;
   warn("step ", cursor_, " of '", path_,
        "' is skipped: it wrote a subscribed path under another name, and there is no file to read that from");
   return nullptr;

@@ -18,8 +18,8 @@ inline store::Options small_options(store::FileSystem& files) {
   store::Options options = toy_options();
   options.files = &files;
   options.checkpoint_interval.reset();
-  options.segment_log_bytes = 6000;
-  options.segment_data_bytes = 100'000;
+  options.segment_log_bytes = 40'000;
+  options.segment_data_bytes = 400'000;
   options.max_holes = 8;
   return options;
 }

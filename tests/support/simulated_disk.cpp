@@ -104,6 +104,11 @@ class SimulatedDisk::OpenFile final : public store::File {
     node_->modified = ++disk_.clock_;
   }
 
+  void extend(std::uint64_t size) override {
+    const std::scoped_lock lock(disk_.mutex_);
+    if (size > node_->current.size()) record(size - 1, Bytes(1));
+  }
+
   void sync() override {
     const std::scoped_lock lock(disk_.mutex_);
     disk_.announce(Call::kSync, path_);

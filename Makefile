@@ -1,0 +1,82 @@
+# Every target sets up what it needs: a conda environment in .env/ and a build in build/.
+
+ENV := $(CURDIR)/.env
+BUILD := $(CURDIR)/build
+PREFIX ?= $(ENV)
+JOBS ?= $(shell nproc)
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+
+export PATH := $(BUILD)/main/bin:$(ENV)/bin:$(PATH)
+export PYTHONPATH := $(BUILD)/main/python
+export CMAKE_PREFIX_PATH := $(ENV)
+export CC := $(ENV)/bin/$(shell uname -m)-conda-linux-gnu-gcc
+export CXX := $(ENV)/bin/$(shell uname -m)-conda-linux-gnu-g++
+export LDFLAGS := -Wl,-rpath-link,$(ENV)/lib
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+unexport HDF5_VOL_CONNECTOR
+
+SANITIZERS := address,undefined thread
+SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
+
+.PHONY: all demo test test-build test-sanitizers lint format bench install clean
+.NOTPARALLEL:
+
+all: $(ENV)/.build-packages
+	cmake -S . -B "$(BUILD)/main" -G Ninja --log-level=WARNING -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
+	  -DPython_EXECUTABLE="$(ENV)/bin/python"
+	cmake --build "$(BUILD)/main" --target $(or $(TARGETS),h5stream _core examples)
+
+demo: all
+	examples/demo/run.sh "$(BUILD)/demo"
+
+test-build: $(ENV)/.test-packages
+	cmake -S . -B "$(BUILD)/main" -G Ninja --log-level=WARNING -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
+	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=ON
+	cmake --build "$(BUILD)/main"
+
+test: test-build test-sanitizers
+	ctest --test-dir "$(BUILD)/main" -j$(JOBS) --output-on-failure --no-tests=error --progress
+	pytest -q
+
+# The parts with no HDF5 in them. ThreadSanitizer cannot place its memory under every kernel's randomisation.
+test-sanitizers: $(ENV)/.test-packages
+	for sanitizer in $(SANITIZERS); do \
+	  folder="$(BUILD)/$${sanitizer%,*}"; \
+	  cmake -S . -B "$$folder" -G Ninja --log-level=WARNING -DVOL_STREAM_TESTS=ON -DVOL_STREAM_SANITIZE=$$sanitizer && \
+	  cmake --build "$$folder" && \
+	  setarch -R ctest --test-dir "$$folder" -j$(JOBS) --output-on-failure --no-tests=error --progress || exit 1; \
+	done
+
+lint: test-build
+	clang-format --dry-run --Werror $(SOURCES)
+	ruff check
+	ruff format --check
+	mypy
+	.ci/tidy "$(BUILD)/main" $(JOBS)
+
+format: $(ENV)/.test-packages
+	clang-format -i $(SOURCES)
+	ruff format
+
+bench: test-build
+	python benchmarks/run.py "$(BUILD)/main/bin/vol_stream_bench" $(ARGS)
+
+install: all
+	cmake --install "$(BUILD)/main" --prefix "$(PREFIX)"
+
+clean:
+	rm -rf "$(BUILD)"
+
+define install_packages
+	@test -n "$(CONDA)" || { echo "vol-stream gets its compiler and HDF5 from conda-forge. Install micromamba," \
+	  "mamba or conda, put it on PATH, and run make again." >&2; exit 1; }
+	"$(CONDA)" $(if $(wildcard $(ENV)/conda-meta),install,create) --yes --quiet --prefix "$(ENV)" \
+	  --override-channels --channel conda-forge $(addprefix --file ,$(filter %.txt,$^))
+	touch "$@"
+endef
+
+$(ENV)/.build-packages: environment/build.txt
+	$(install_packages)
+
+$(ENV)/.test-packages: environment/build.txt environment/test.txt | $(ENV)/.build-packages
+	$(install_packages)

@@ -1,0 +1,18 @@
+include(CMakePackageConfigHelpers)
+
+install(TARGETS vol_stream EXPORT vol_stream)
+install(TARGETS vol_stream_plugin LIBRARY DESTINATION ${VOL_STREAM_PLUGIN_DIR})
+install(TARGETS h5stream)
+install(DIRECTORY include/ TYPE INCLUDE)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/vol_stream)
+install(EXPORT vol_stream NAMESPACE vol_stream:: FILE vol_stream-targets.cmake DESTINATION ${package_dir})
+configure_package_config_file(cmake/vol_stream-config.cmake.in vol_stream-config.cmake
+                              INSTALL_DESTINATION ${package_dir} PATH_VARS VOL_STREAM_PLUGIN_DIR)
+write_basic_package_version_file(vol_stream-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/vol_stream-config.cmake ${PROJECT_BINARY_DIR}/vol_stream-config-version.cmake
+        DESTINATION ${package_dir})
+
+file(RELATIVE_PATH prefix_from_pkgconfig /prefix/${CMAKE_INSTALL_LIBDIR}/pkgconfig /prefix)
+configure_file(cmake/vol_stream.pc.in vol_stream.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/vol_stream.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

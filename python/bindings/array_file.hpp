@@ -1,0 +1,67 @@
+// Puts arrays into datasets that it creates as needed. It is ordinary HDF5 code, with nothing of Python in
+// it.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "hdf5/space.hpp"
+
+namespace volstream::python {
+
+class ArrayFile {
+ public:
+  struct Values {
+    hid_t type;
+    h5::Indices shape;
+    const void* data;
+  };
+
+  struct Filter {
+    H5Z_filter_t id;
+    std::vector<unsigned> parameters;
+  };
+
+  // How a new dataset is stored.
+  struct Layout {
+    std::vector<h5::Index> chunk;  // chosen if empty
+    std::vector<Filter> filters;
+  };
+
+  enum class Mode : std::uint8_t { kWrite, kAppend, kExtend };
+
+  explicit ArrayFile(hid_t file) : file_(file) {}
+
+  // Returns nothing once it has written, or else the type of the dataset, which is not that of the values.
+  // With `replace`, a write replaces such a dataset.
+  h5::Id put(Mode mode, const std::string& path, const Values& values, const Layout& layout, bool replace);
+
+  // From now on, others may change the file between calls.
+  void share() { shared_ = true; }
+  void close_datasets() { datasets_.clear(); }
+
+ private:
+  struct Dataset {
+    h5::Id id;
+    h5::Id type;
+    h5::Extent extent;
+    hid_t checked_type = H5I_INVALID_HID;  // known to equal its own
+    h5::Id file_space;
+    h5::Id memory_space;
+    h5::Index memory_rows = 0;
+  };
+
+  Dataset* find(const std::string& path);
+  Dataset& remember(const std::string& path, h5::Id id);
+  Dataset& create(const std::string& path, hid_t type, h5::Indices shape, bool grows, const Layout& layout);
+  void write(const std::string& path, Dataset* dataset, const Values& values, const Layout& layout,
+             bool same_type);
+  static void add_rows(const std::string& path, Dataset& dataset, const Values& values, h5::Index rows,
+                       h5::Indices row_shape);
+
+  hid_t file_;
+  bool shared_ = false;
+  std::unordered_map<std::string, Dataset> datasets_;
+};
+
+}  // namespace volstream::python

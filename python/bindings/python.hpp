@@ -1,0 +1,57 @@
+// What every binding needs: NumPy's C API, and the rules for the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL volstream_numpy_api
+#ifndef VOLSTREAM_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "base/deadline.hpp"
+#include "hdf5/handle.hpp"
+
+namespace volstream::python {
+
+namespace nb = nanobind;
+
+// Runs something that calls HDF5. The GIL must not be held while HDF5's lock is awaited, since h5py runs
+// Python code under that lock. An HDF5 with no lock has only the GIL to protect it.
+template <class Body>
+auto in_hdf5(Body body) {
+#ifdef H5_HAVE_THREADSAFE
+  const nb::gil_scoped_release released;
+#endif
+  return body();
+}
+
+inline void check_signals() {
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+// Names in HDF5 are bytes. Those that are not UTF-8 survive the round trip, as file names do.
+inline nb::object to_python(std::string_view text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "surrogateescape"));
+}
+
+inline std::string from_python(nb::handle text) {
+  const nb::bytes bytes =
+      nb::borrow<nb::bytes>(checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+  std::string result(bytes.c_str(), bytes.size());
+  if (result.find('\0') != std::string::npos)
+    fail(Fault::kArgument, "HDF5 cannot store the NUL character in ", nb::repr(text).c_str());
+  return result;
+}
+
+void bind_reader(nb::module_& module);
+void bind_writer(nb::module_& module);
+
+}  // namespace volstream::python

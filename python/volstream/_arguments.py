@@ -1,0 +1,54 @@
+"""Checks of the arguments that several calls share. Each error names the argument and its value."""
+
+import math
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any
+
+PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+FOREVER_MS = 2**64 - 1
+
+
+def file_name(path: PathLike) -> bytes:
+    name = os.fsencode(path)
+    if not name or b"\0" in name:
+        raise ValueError(f"{path!r} is not a file name")
+    return name
+
+
+def object_path(path: Any) -> str:
+    if not isinstance(path, str) or not path:
+        raise ValueError(f"a path must be a string that is not empty, not {path!r}")
+    return path if path.startswith("/") else "/" + path
+
+
+def count(name: str, value: Any, limit: int = 2**64 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = -1
+    if not 0 <= number <= limit:
+        raise ValueError(f"{name} must be an integer from 0 to {limit}, not {value!r}")
+    return number
+
+
+def duration(name: str, value: Any) -> float:
+    """None is for ever."""
+    if value is None:
+        return math.inf
+    if not hasattr(value, "__float__") or not value >= 0:
+        raise ValueError(f"{name} must be a number that is not negative, or None, not {value!r}")
+    return float(value)
+
+
+def milliseconds(value: float | None) -> int:
+    number = duration("timeout_ms", value)
+    return FOREVER_MS if number >= FOREVER_MS else math.ceil(number)
+
+
+def choice(name: str, value: Any, valid: Sequence[str]) -> int:
+    if value not in valid:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, valid))}, not {value!r}")
+    return valid.index(value)

@@ -1,0 +1,13 @@
+"""The `h5stream` command of a wheel, which has the program inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Python ignores these, and a program that it starts would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(Path(__file__).parent / "bin" / "h5stream", ["h5stream", *sys.argv[1:]])

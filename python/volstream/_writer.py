@@ -1,0 +1,224 @@
+"""Writing a stream."""
+
+import errno
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from numpy.typing import ArrayLike
+
+from volstream import _arguments, _core, _h5py
+from volstream._arguments import PathLike
+from volstream._errors import TimedOut
+from volstream._values import coerce
+
+if TYPE_CHECKING:
+    import h5py
+
+Compression = Literal["gzip"] | int | Mapping[str, Any] | None
+
+_WRITE, _APPEND, _EXTEND = range(3)
+_DEFLATE, _SHUFFLE = 1, 2
+
+
+class _OpenStep:
+    __slots__ = ("_core", "_logical", "_wall_time_ns")
+
+    def __init__(self, core: _core.Writer, logical: Sequence[int], wall_time_ns: int) -> None:
+        self._core = core
+        self._logical = logical
+        self._wall_time_ns = wall_time_ns
+
+    def __enter__(self) -> None:
+        self._core.begin_step(self._logical, self._wall_time_ns)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if kind is not None:
+            self._core.abort_open_step()
+            return
+        try:
+            self._core.end_step()
+        except BaseException:
+            self._core.abort_open_step()
+            raise
+
+
+class Writer:
+    """The writer of one stream, from `create`.
+
+    `append`, `extend` and `write` create their dataset, and any groups above it, on first use. `chunks` and
+    `compression` count only then. `compression` is "gzip", a gzip level, or a mapping with h5py's keys
+    "compression" and "compression_opts" for any installed filter, such as hdf5plugin's objects. What is done
+    outside a step is kept, but is no step and is not delivered.
+    """
+
+    def __init__(self, path: PathLike, core: _core.Writer) -> None:
+        self.path = os.fsdecode(path)
+        self._core = core
+        self._plain_step = _OpenStep(core, (), 0)
+        self._h5: h5py.File | None = None
+        self._closed = False
+
+    def step(self, logical: int | Iterable[int] | None = None, wall_time_ns: int | None = None) -> _OpenStep:
+        """A context manager that commits its block as one step, or on an exception takes all of it back.
+
+        `logical` is one or more ids of your own for the step, such as an iteration number.
+        """
+        if logical is None and wall_time_ns is None:
+            return self._plain_step
+        ids = () if logical is None else logical if isinstance(logical, Iterable) else (logical,)
+        checked = [_arguments.count("a logical id", value) for value in ids]
+        return _OpenStep(self._core, checked, _arguments.count("wall_time_ns", wall_time_ns or 0))
+
+    def append(
+        self,
+        path: str,
+        row: ArrayLike,
+        *,
+        chunks: Sequence[int] | None = None,
+        compression: Compression = None,
+    ) -> None:
+        """Adds one row to a dataset. A value that its dtype cannot hold raises ValueError."""
+        self._core.put(_APPEND, path, row, chunks, None if compression is None else _filters(compression))
+
+    def extend(
+        self,
+        path: str,
+        rows: ArrayLike,
+        *,
+        chunks: Sequence[int] | None = None,
+        compression: Compression = None,
+    ) -> None:
+        """Adds several rows, as `append` adds one."""
+        self._core.put(_EXTEND, path, rows, chunks, None if compression is None else _filters(compression))
+
+    def write(
+        self,
+        path: str,
+        value: ArrayLike,
+        *,
+        chunks: Sequence[int] | None = None,
+        compression: Compression = None,
+    ) -> None:
+        """Sets a whole dataset. It is replaced if it cannot take the value's shape or hold its elements."""
+        self._core.put(_WRITE, path, value, chunks, None if compression is None else _filters(compression))
+
+    @property
+    def h5(self) -> "h5py.File":
+        """The same file in h5py, for everything else. What is done through it belongs to the open step."""
+        if not self._h5:
+            self._h5 = _h5py.adopt(self._core.reopen)
+        return self._h5
+
+    def wait_subscribers(self, n: int, timeout_ms: float | None = 10000) -> None:
+        """Waits until `n` readers have subscribed, or raises TimedOut. None is for ever."""
+        if not self._core.wait_subscribers(_arguments.count("n", n), _arguments.milliseconds(timeout_ms)):
+            raise TimedOut(
+                errno.ETIMEDOUT, f"{self.path!r} did not get {n} subscribers within {timeout_ms} ms"
+            )
+
+    def set_queue_policy(self, policy: Literal["spill", "block", "discard"], reserve_slots: int = 1) -> None:
+        """Says what happens to a subscriber that is more than `reserve_slots` steps behind.
+
+        With "spill", the default, it catches up from disk. With "block", the writer waits for it if it has
+        `backpressure`. With "discard", it skips ahead.
+        """
+        index = _arguments.choice("policy", policy, ("block", "discard", "spill"))
+        self._core.set_queue_policy(index, _arguments.count("reserve_slots", reserve_slots))
+
+    def set_retention(self, max_steps: int | None = None, max_bytes: int | str | None = None) -> None:
+        """Bounds the history that is kept. None or 0 is no bound. The file itself loses nothing."""
+        self._core.set_retention(_arguments.count("max_steps", max_steps or 0), _size("max_bytes", max_bytes))
+
+    @property
+    def steps(self) -> int:
+        """How many steps the file has, which is the number of the next."""
+        return self._core.steps()
+
+    @property
+    def bytes_pushed(self) -> int:
+        """The bytes copied for subscribers so far, each counted once."""
+        return self._core.bytes_pushed()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def close(self) -> None:
+        """Ends the stream, and leaves an ordinary HDF5 file. An open step is aborted."""
+        self._closed = True
+        try:
+            if self._h5:
+                self._h5.close()
+        finally:
+            self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<volstream.Writer {self.path!r}{' (closed)' if self._closed else ''}>"
+
+
+def _filters(compression: Compression) -> list[tuple[int, list[int]]]:
+    if isinstance(compression, Mapping) and "compression" in compression:
+        options = [
+            _arguments.count("a filter option", n, 2**32 - 1) for n in compression.get("compression_opts", ())
+        ]
+        return [(_arguments.count("a filter id", compression["compression"], 65535), options)]
+    level = 4 if compression == "gzip" or compression is True else compression
+    if not isinstance(level, int) or not 0 <= level <= 9:
+        raise ValueError(
+            f"compression must be 'gzip', a level from 0 to 9 or a filter's mapping, not {level!r}"
+        )
+    return [(_SHUFFLE, []), (_DEFLATE, [level])] if level else []
+
+
+def _size(name: str, value: int | str | None) -> int:
+    if not isinstance(value, str):
+        return _arguments.count(name, value or 0)
+    match = re.fullmatch(r"([0-9]+)([KMGT]?)", value.upper())
+    if match is None:
+        raise ValueError(f"{name} must be a number of bytes, such as 1000000 or '512M', not {value!r}")
+    return _arguments.count(name, int(match[1]) << 10 * " KMGT".index(match[2] or " "))
+
+
+def create(
+    path: PathLike,
+    mode: Literal["w", "x", "a"] = "w",
+    *,
+    store: Literal["file", "none"] | None = None,
+    sync: Literal["normal", "full", "off"] | None = None,
+    arena_bytes: int | str | None = None,
+    history_bytes: int | str | None = None,
+    spill_dir: PathLike | None = None,
+    na: str | None = None,
+) -> Writer:
+    """Starts writing a stream.
+
+    Mode "w" replaces a file that exists, "x" refuses it, and "a" goes on after its last step, recovering it if
+    need be. Each setting that is None comes from its VOL_STREAM_* variable, or else has its default.
+    """
+    _arguments.choice("mode", mode, ("w", "x", "a"))
+    name = _arguments.file_name(path)
+    core = _core.Writer(
+        name,
+        ("r+" if os.path.exists(name) else "x") if mode == "a" else mode,
+        0 if store is None else 1 + _arguments.choice("store", store, ("file", "none")),
+        0 if sync is None else 1 + _arguments.choice("sync", sync, ("normal", "full", "off")),
+        _size("arena_bytes", arena_bytes),
+        _size("history_bytes", history_bytes),
+        None if spill_dir is None else _arguments.file_name(spill_dir),
+        na,
+        coerce,
+    )
+    return Writer(path, core)

@@ -1,0 +1,118 @@
+#include "store/audit.hpp"
+
+#include "store/checksum.hpp"
+#include "store/identity.hpp"
+#include "store/undo.hpp"
+
+namespace volstream::store {
+namespace {
+
+std::uint64_t size_of(const Folder& folder, std::uint64_t segment, Part part) {
+  const auto file = folder.open(segment, part, Access::kRead);
+  return file ? file->status().size : 0;
+}
+
+std::uint64_t beyond(std::uint64_t size, std::uint64_t used) { return size - std::min(size, used); }
+
+std::uint32_t checksum_in(Snapshot& snapshot, Range range, Bytes& buffer) {
+  std::uint32_t checksum = 0;
+  for (std::uint64_t at = range.begin; at < range.end; at += buffer.size()) {
+    const auto part = std::span(buffer).first((range & Range::at(at, buffer.size())).size());
+    snapshot.read(at, part);
+    checksum = data_checksum(part, checksum);
+  }
+  return checksum;
+}
+
+}  // namespace
+
+Leftover find_leftover(Snapshot& snapshot) {
+  snapshot.seek_newest();
+  const State& state = snapshot.state();
+  const Folder& folder = snapshot.folder();
+  const std::uint64_t log_bytes = beyond(size_of(folder, state.segment, Part::kLog), state.position.offset);
+  Leftover leftover{
+      .journal_bytes = log_bytes + beyond(size_of(folder, state.segment, Part::kLogData), state.data_end),
+      .file_bytes = beyond(snapshot.file().status().size, state.high_water)};
+  if (log_bytes >= sizeof(std::uint32_t)) {
+    std::array<std::byte, sizeof(std::uint32_t)> length{};
+    folder.open(state.segment, Part::kLog, Access::kRead)->read_padded(state.position.offset, length);
+    leftover.has_lost_commits =
+        log_bytes >= sizeof length + load<std::uint32_t>(length.data()) + sizeof(std::uint64_t);
+  }
+  for (std::uint64_t segment = state.segment + 1; size_of(folder, segment, Part::kLog) > 0; ++segment) {
+    leftover.journal_bytes += folder.segment_bytes(segment);
+    leftover.has_lost_commits = true;
+  }
+  return leftover;
+}
+
+void verify(Snapshot& snapshot, const Progress& progress) {
+  snapshot.seek_newest();
+  const std::uint64_t commits = snapshot.state().commits;
+  const std::uint64_t first_step = snapshot.first_step();
+  const Head head = snapshot.head();
+  Folder& folder = snapshot.folder();
+  const auto read_blobs = [&](const Extents& extents) {
+    for (const auto& blob : extents.blobs) folder.read(*blob, 0, {});
+  };
+  UndoPosition undo{.segment = head.first_segment, .record = {}};
+  read_undo(folder, head, undo, read_blobs);
+
+  // Before the first step that is kept, only what that step still shows matters.
+  if (first_step > 0) {
+    snapshot.seek_step(first_step);
+    snapshot.overlay().for_each_redone([&](Range, const Source& source) {
+      if (source.payload) folder.read(*source.payload, 0, {});
+    });
+  } else {
+    snapshot.seek_start();
+  }
+  Bytes buffer(kMaxBlobBytes);
+  while (snapshot.state().commits < commits) {
+    const Commit* commit = snapshot.next();
+    if (commit == nullptr)
+      folder.damaged(concat("commit ", snapshot.state().commits, " has gone from the log"));
+    read_blobs(commit->extents);
+    for (const auto& [range, checksum] : std::vector(commit->extents.direct)) {
+      if (checksum_in(snapshot, range, buffer) != checksum) {
+        folder.damaged(concat("bytes ", range.begin, " to ", range.end, " of the file fail their checksum"));
+      }
+    }
+    progress(0.5 * double(snapshot.state().commits) / double(commits));
+  }
+
+  // The fingerprint covers the bytes that checkpoints wrote too.
+  snapshot.seek_checkpoint();
+  const Head& now = snapshot.head();
+  const auto [size, unhashed, expected] =
+      std::tuple(snapshot.state().size, now.unhashed, now.checkpoint.fingerprint);
+  Fingerprint fingerprint;
+  for (const Range hashed : {Range{0, unhashed.begin}, Range::from(unhashed.end)}) {
+    for (Range rest = hashed & Range{0, size}; !rest.empty();) {
+      const Range piece = rest & Range::at(rest.begin, 64 * buffer.size());
+      fingerprint.add(piece.end, checksum_in(snapshot, piece, buffer));
+      rest.begin = piece.end;
+      progress(0.5 + 0.5 * double(piece.end) / double(size));
+    }
+  }
+  if (fingerprint.value() != expected) folder.damaged("the file's contents fail their checksum");
+}
+
+void free_unneeded_payloads(Snapshot& snapshot) {
+  const std::uint64_t first_step = snapshot.first_step();
+  if (first_step == 0) return;
+  snapshot.seek_start();
+  const std::uint64_t segment = snapshot.state().segment;
+  while (snapshot.state().steps <= first_step && snapshot.next() != nullptr) {
+  }
+  const auto data = snapshot.folder().open(segment, Part::kLogData, Access::kWrite);
+  if (!data || snapshot.state().segment != segment) return;
+  RangeSet needed;
+  snapshot.overlay().for_each_redone([&](Range, const Source& source) {
+    if (source.payload && source.payload->stored) needed.insert(source.payload->place);
+  });
+  needed.for_each_gap({0, snapshot.state().data_end}, [&](Range unneeded) { data->zero(unneeded); });
+}
+
+}  // namespace volstream::store

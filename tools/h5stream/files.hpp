@@ -1,0 +1,53 @@
+// Opening what a command was given, with errors for people.
+#pragma once
+
+#include <unistd.h>
+
+#include "arena/rendezvous.hpp"
+#include "driver/medium.hpp"
+#include "driver/superblock.hpp"
+#include "store/identity.hpp"
+
+namespace volstream::cli {
+
+inline void require_file(const std::string& path) {
+  if (::access(path.c_str(), R_OK) == 0) return;
+  const int error_number = errno;
+  if (arena::find_writer(path))
+    fail(Fault::kNotFound, "'", path, "' is a stream with no file, so it has no history");
+  fail_system(error_number, "cannot read '", path, "'");
+}
+
+// Null if the file has no history.
+inline std::shared_ptr<store::Snapshot> find_history(const std::string& path) {
+  require_file(path);
+  auto snapshot = store::Snapshot::open(path, driver::store_options(), store::Snapshot::Identity::kThorough);
+  const auto file = snapshot ? nullptr : store::posix_file_system().open(path, store::Access::kRead, nullptr);
+  if (file) store::refuse_if_marked(*file, path, driver::superblock_mark());
+  if (file && !store::read_header(*file, driver::superblock_mark()))
+    fail(Fault::kArgument, "'", path, "' is not an HDF5 file");
+  return snapshot;
+}
+
+inline std::shared_ptr<store::Snapshot> open_history(const std::string& path) {
+  auto snapshot = find_history(path);
+  if (!snapshot)
+    fail(Fault::kNotFound, "'", path, "' has no steps: there is no journal '", store::journal_path(path),
+         "'");
+  return snapshot;
+}
+
+// For a command that writes. It leaves the history as bounded, or not, as it was.
+inline store::Options maintenance_options() {
+  store::Options options = driver::store_options();
+  options.retention.is_default = true;
+  options.checkpoint_interval.reset();
+  return options;
+}
+
+inline void refuse_if_live(const std::string& path) {
+  if (arena::find_writer(path))
+    fail_system(EBUSY, "'", path, "' is being written; try again once its writer has ended");
+}
+
+}  // namespace volstream::cli
