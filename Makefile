@@ -52,7 +52,7 @@ lint: test-build
 	ruff check
 	ruff format --check
 	mypy
-	.ci/tidy "$(BUILD)/main" $(JOBS)
+	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -hide-progress -source-filter '^(?!.*/\.env/)'
 
 format: $(ENV)/.test-packages
 	clang-format -i $(SOURCES)

@@ -1,0 +1,7 @@
+add_executable(heat_simulation demo/heat_simulation.cpp)
+add_executable(c_writer c/writer.c)
+add_executable(cpp_subscriber c/subscriber.cpp)
+foreach(example heat_simulation c_writer cpp_subscriber)
+  target_link_libraries(${example} PRIVATE vol_stream)
+endforeach()
+add_custom_target(examples DEPENDS heat_simulation c_writer cpp_subscriber)

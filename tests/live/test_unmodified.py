@@ -1,0 +1,155 @@
+"""Programs that know nothing of vol-stream, under `h5stream run`."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import h5py
+import pytest
+
+import volstream
+
+# Three records of two arrays and a count, flushed in one of several ways.
+RECORDS = """
+    import sys, h5py
+    with h5py.File("run.h5", "w") as f:
+        x, y = (f.create_dataset(name, (0,), "i8", maxshape=(None,)) for name in "xy")
+        count = f.create_dataset("count", (), "i8")
+        for n in range(3):
+            for array in x, y:
+                array.resize((n + 1,))
+                array[n] = n
+                if sys.argv[1] == "each":
+                    array.flush()
+            count[()] = n + 1
+            if sys.argv[1] == "file":
+                f.flush()
+                f.flush()
+"""
+
+
+def under(rule=None):
+    return ["h5stream", "run", *(["--step-on", rule] if rule else []), "--"]
+
+
+def lengths():
+    with volstream.follow("run.h5") as stream:
+        numbers = [step.phys for step in stream]
+    shapes = []
+    for number in numbers:
+        with volstream.snapshot("run.h5", number) as f:
+            shapes.append((len(f["x"]), len(f["y"]), int(f["count"][()])))
+    return shapes
+
+
+WHOLE = [(1, 1, 1), (2, 2, 2), (3, 3, 3)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "flushes", "expected"),
+    [
+        (None, "file", WHOLE),
+        ("flush", "each", [(1, 0, 0), (1, 1, 0), (2, 1, 1), (2, 2, 1), (3, 2, 2), (3, 3, 2), (3, 3, 3)]),
+        ("extend", "never", WHOLE),
+        ("extend", "each", WHOLE),
+        ("write:/count", "each", WHOLE),
+        ("extend,close", "file", WHOLE),
+    ],
+)
+def test_a_rule_ends_steps_where_it_says(rule, flushes, expected, python):
+    assert python(RECORDS, flushes, prefix=under(rule)).wait() == 0
+    assert lengths() == expected
+
+
+def test_the_create_rule_ends_a_step_before_each_matching_object(python):
+    code = """
+        import h5py
+        with h5py.File("run.h5", "w") as f:
+            for n in range(3):
+                f.create_group(f"iteration{n}")["E"] = [n]
+    """
+    assert python(code, prefix=under("create:/iteration*")).wait() == 0
+    assert [list(step) for step in volstream.follow("run.h5")] == [[f"/iteration{n}/E"] for n in range(3)]
+
+
+@pytest.mark.parametrize("rule", ["close", "off", "flush"])
+def test_a_file_with_only_its_closing_step_leaves_no_journal(rule, python):
+    assert python(RECORDS, "never", prefix=under(rule)).wait() == 0
+    assert os.listdir() == ["run.h5"]
+    assert [step["/x"].tolist() for step in volstream.follow("run.h5")] == [[0, 1, 2]]
+
+
+def test_the_connector_really_is_in_use(python):
+    code = """
+        import ctypes, h5py
+        name = ctypes.create_string_buffer(64)
+        with h5py.File("run.h5", "w") as f:
+            ctypes.CDLL(h5py.defs.__file__).H5VLget_connector_name(ctypes.c_int64(f.id.id), name, 64)
+        print(name.value.decode())
+    """
+    assert python(code, prefix=under()).communicate()[0] == "vol-stream\n"
+
+
+def test_history_stays_within_its_bound(python):
+    code = """
+        import sys, h5py, numpy
+        with h5py.File(sys.argv[1], "a") as f:
+            field = f.require_dataset("field", (1 << 18,), "f4")
+            for n in range(100):
+                field[:] = numpy.arange(1 << 18) + n
+                f.flush()
+    """
+    assert (
+        python(code, "run.h5", prefix=under(), env=os.environ | {"VOL_STREAM_HISTORY_BYTES": "16M"}).wait()
+        == 0
+    )
+    assert sum(path.stat().st_size for path in Path("run.h5.steps").iterdir()) <= 16 << 20
+    steps = [(step.phys, float(step["/field"][0])) for step in volstream.follow("run.h5")]
+    assert 2 < len(steps) < 16
+    assert steps == [(n, n) for n in range(100 - len(steps), 100)]
+
+
+def test_run_recovers_the_files_of_a_program_that_dies(python):
+    code = """
+        import os, h5py
+        f = h5py.File("run.h5", "w", libver="latest")
+        f["kept"] = [1]
+        f.flush()
+        f["lost"] = [2]
+        os.kill(os.getpid(), 9)
+    """
+    process = python(code, prefix=under(), stderr=subprocess.PIPE)
+    assert "kept 1 step" in process.communicate()[1]
+    assert process.returncode == 128 + signal.SIGKILL
+    with h5py.File("run.h5") as f:
+        assert list(f) == ["kept"]
+    assert sorted(os.listdir()) == ["run.h5", "run.h5.steps"]
+
+
+def test_run_passes_on_arguments_signals_and_status(python):
+    code = """
+        import signal, sys
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+        print(sys.argv[1:])
+        input()
+    """
+    arguments = ["--help", "--", "a b", "$(x)", "", "[1,2]", "list"]
+    process = python(code, *arguments, prefix=under())
+    assert process.stdout.readline() == f"{arguments}\n"
+    process.terminate()
+    assert process.wait() == 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--step-on", "sometimes", "--", "true"], 2, "the valid rules are flush, extend"),
+        (["--", "no-such-program"], 127, "cannot run 'no-such-program'"),
+        ([], 2, "PROGRAM"),
+    ],
+)
+def test_run_explains_bad_usage(arguments, status, message):
+    result = subprocess.run(["h5stream", "run", *arguments], capture_output=True, text=True)
+    assert result.returncode == status
+    assert message in result.stderr
