@@ -9,6 +9,16 @@ using manifest::Encoding;
 
 constexpr std::size_t kMaxDecoders = 64;
 
+// Runs something that fetches the values of a region, and says in its error which they are.
+template <class Fetch>
+auto naming(const manifest::Variable& variable, const Region& region, Fetch fetch) try {
+  return fetch();
+} catch (const Error& error) {
+  throw Error(error.fault(),
+              concat("'", variable.paths.front(), "' at ", h5::describe(region.start()), ": ", error.what()),
+              error.error_number());
+}
+
 // The part of a write that is inside its dataset, which may have shrunk since, and is selected.
 std::optional<Cut> narrow(Cut cut, const Item& item, StepMemory& memory) {
   const Selection& selection = item.channel->subscription.selection;
@@ -126,7 +136,9 @@ bool StepBuilder::build(Step& step, History* history, bool live) {
       if (values == nullptr) {
         if (history == nullptr) return false;
         if (!std::exchange(history_is_placed, true)) history->seek(step.number);
-        cut->data = history->read(manifest_.variables[write.variable], cut->region, step.memory);
+        const manifest::Variable& variable = manifest_.variables[write.variable];
+        cut->data =
+            naming(variable, cut->region, [&] { return history->read(variable, cut->region, step.memory); });
       }
       add_piece(step, index, *cut);
     }
@@ -162,12 +174,8 @@ const std::byte* StepBuilder::decode_chunk(Step& step, const manifest::Write& wr
   Decoder in(bytes);
   const auto filter_mask = in.fixed<std::uint32_t>();
   std::byte* values = step.memory.bytes(manifest::times(write.region.elements(), type->size())).data();
-  try {
-    decoder.decode(filter_mask, in.rest(), write.region.count(), values);
-  } catch (const Error& error) {
-    fail(error.fault(), "'", variable.paths.front(), "' at ", h5::describe(write.region.start()), ": ",
-         error.what());
-  }
+  naming(variable, write.region,
+         [&] { decoder.decode(filter_mask, in.rest(), write.region.count(), values); });
   return values;
 }
 
