@@ -32,7 +32,7 @@ struct Form {
   [[nodiscard]] h5::Id type() const;
 
   // These two need the GIL.
-  static Form of_dtype(nb::handle dtype);
+  static Form of_dtype(nb::handle dtype, const std::string& path);
   [[nodiscard]] nb::object dtype() const;
 
   [[nodiscard]] bool has_objects() const;

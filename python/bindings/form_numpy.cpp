@@ -66,22 +66,23 @@ nb::object Form::dtype() const {
   }
 }
 
-Form Form::of_dtype(nb::handle dtype) {
+Form Form::of_dtype(nb::handle dtype, const std::string& path) {
   Form form{.size = nb::cast<std::size_t>(dtype.attr("itemsize")), .code = from_python(dtype.attr("str"))};
   if (const nb::object inner = dtype.attr("subdtype"); !inner.is_none()) {
     form.kind = Kind::kArray;
-    form.members.push_back({.form = of_dtype(inner[0])});
+    form.members.push_back({.form = of_dtype(inner[0], path)});
     for (const nb::handle length : nb::object(inner[1])) form.shape.push_back(nb::cast<hsize_t>(length));
   } else if (const nb::object names = dtype.attr("names"); !names.is_none()) {
     form.kind = Kind::kCompound;
     for (const nb::handle name : names) {
       const nb::object field = dtype.attr("fields")[name];
-      form.members.push_back({from_python(name), nb::cast<std::uint64_t>(field[1]), of_dtype(field[0])});
+      form.members.push_back(
+          {from_python(name), nb::cast<std::uint64_t>(field[1]), of_dtype(field[0], path)});
     }
   } else if (form.code[1] == 'O') {
     form.kind = Kind::kString;
   } else if (std::string_view("iufcbSV").find(form.code[1]) == std::string_view::npos || form.size == 0) {
-    fail(Fault::kArgument, "HDF5 has no type for the dtype ", nb::str(dtype).c_str());
+    fail(Fault::kArgument, "'", path, "' cannot be ", nb::str(dtype).c_str(), ", for which HDF5 has no type");
   } else if (const nb::object metadata = dtype.attr("metadata");
              !metadata.is_none() && metadata.attr("__contains__")("enum").is(nb::bool_(true))) {
     form.kind = Kind::kEnum;

@@ -80,8 +80,9 @@ class Reader {
   }
 
   void set_type(const nb::str& path, nb::handle dtype) {
-    const auto form = dtype.is_none() ? std::nullopt : std::optional(Form::of_dtype(dtype));
-    call().run([&, name = from_python(path)](Core& core) {
+    const std::string name = from_python(path);
+    const auto form = dtype.is_none() ? std::nullopt : std::optional(Form::of_dtype(dtype, name));
+    call().run([&](Core& core) {
       const h5::Quiet quiet;
       core.subscriber.set_type(name, form ? core.subscriber.types().of(form->type()) : nullptr);
     });

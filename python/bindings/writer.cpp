@@ -243,12 +243,13 @@ class Writer {
     }
   }
 
-  std::shared_ptr<const Form> form_of(PyArrayObject* array) {
+  std::shared_ptr<const Form> form_of(PyArrayObject* array, const std::string& path) {
     const nb::handle dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
     if (const auto found = dtypes_.find(dtype.ptr()); found != dtypes_.end()) return found->second.form;
     if (dtypes_.size() >= kMaxKnownTypes) dtypes_.clear();
     return dtypes_
-        .emplace(dtype.ptr(), KnownType{nb::borrow(dtype), std::make_shared<Form>(Form::of_dtype(dtype))})
+        .emplace(dtype.ptr(),
+                 KnownType{nb::borrow(dtype), std::make_shared<Form>(Form::of_dtype(dtype, path))})
         .first->second.form;
   }
 
@@ -257,7 +258,7 @@ class Writer {
   std::optional<Form> try_put(ArrayFile::Mode mode, const std::string& path, nb::handle array_object,
                               const ArrayFile::Layout& layout, bool replace, bool as_stored = false) {
     PyArrayObject* array = as_array(array_object);
-    const auto form = form_of(array);
+    const auto form = form_of(array, path);
     const auto* data = static_cast<const std::byte*>(PyArray_DATA(array));
     Bytes with_pointers;
     std::optional<std::deque<std::string>> strings;

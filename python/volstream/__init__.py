@@ -1,7 +1,7 @@
 """Atomic steps for HDF5: write them, follow them live as NumPy arrays, and open any of them again."""
 
 from volstream._core import version as __version__
-from volstream._errors import CrashWarning, Error, FileError, ForkError, MissingError, TimedOut
+from volstream._errors import CrashWarning, Error, ExistsError, FileError, ForkError, MissingError, TimedOut
 from volstream._h5py import logical_steps, snapshot
 from volstream._reader import File, follow, open
 from volstream._step import (
@@ -22,6 +22,7 @@ __all__ = [
     "DELIVERY_TYPE_NATIVE",
     "CrashWarning",
     "Error",
+    "ExistsError",
     "File",
     "FileError",
     "ForkError",

@@ -94,7 +94,7 @@ class File:
         """Delivers a subscribed path as `dtype`, or with None as stored. Values out of range are clipped."""
         try:
             wanted = None if dtype is None else np.dtype(dtype)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise ValueError(f"{path!r} cannot be delivered as {dtype!r}: {error}") from None
         self._core.set_type(object_path(path), wanted)
 
@@ -279,8 +279,8 @@ def follow(
 ) -> File:
     """Waits for a stream to appear, and subscribes to it as `File.subscribe` does.
 
-    A live stream is joined at its next whole step. One that has ended, or did not yet exist, is delivered from
-    its first.
+    A live stream is joined at its next whole step. One that has ended, or did not yet exist, is delivered
+    from its first.
 
     Args:
         timeout_ms: how long to wait for the stream before raising TimedOut. None is for ever.

@@ -11,15 +11,18 @@ from volstream._step import Array
 def coerce(path: str, value: Any, stored: np.dtype[Any] | None, may_replace: bool) -> Array | None:
     """A contiguous array of the dtype `stored`, if that is given.
 
-    Floats are rounded to the stored precision. Any other change of value raises, or with `may_replace` returns
-    None.
+    Floats are rounded to the stored precision. Any other change of value raises, or with `may_replace`
+    returns None.
     """
     if stored is None:
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise ValueError(
                 f"the value for {path!r} has masked elements, which HDF5 cannot store; fill them"
             )
-        array = np.asarray(value, order="C")
+        try:
+            array = np.asarray(value, order="C")
+        except ValueError as error:
+            raise ValueError(f"the value for {path!r} is not an array: {error}") from None
         return array.astype(_storable(array.dtype), order="C", copy=False)
     converted = _converted(value, stored)
     if converted is None and not may_replace:

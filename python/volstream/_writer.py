@@ -1,6 +1,8 @@
 """Writing a stream."""
 
+import contextlib
 import errno
+import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -83,7 +85,7 @@ class Writer:
         compression: Compression = None,
     ) -> None:
         """Adds one row to a dataset. A value that its dtype cannot hold raises ValueError."""
-        self._core.put(_APPEND, path, row, chunks, None if compression is None else _filters(compression))
+        self._core.put(_APPEND, path, row, _chunks(path, chunks), _filters(compression))
 
     def extend(
         self,
@@ -94,7 +96,7 @@ class Writer:
         compression: Compression = None,
     ) -> None:
         """Adds several rows, as `append` adds one."""
-        self._core.put(_EXTEND, path, rows, chunks, None if compression is None else _filters(compression))
+        self._core.put(_EXTEND, path, rows, _chunks(path, chunks), _filters(compression))
 
     def write(
         self,
@@ -105,7 +107,7 @@ class Writer:
         compression: Compression = None,
     ) -> None:
         """Sets a whole dataset. It is replaced if it cannot take the value's shape or hold its elements."""
-        self._core.put(_WRITE, path, value, chunks, None if compression is None else _filters(compression))
+        self._core.put(_WRITE, path, value, _chunks(path, chunks), _filters(compression))
 
     @property
     def h5(self) -> "h5py.File":
@@ -169,7 +171,19 @@ class Writer:
         return f"<volstream.Writer {self.path!r}{' (closed)' if self._closed else ''}>"
 
 
-def _filters(compression: Compression) -> list[tuple[int, list[int]]]:
+def _chunks(path: str, chunks: Any) -> list[int] | None:
+    if chunks is None:
+        return None
+    with contextlib.suppress(TypeError):
+        lengths = [operator.index(length) for length in chunks]
+        if all(0 < length < 2**63 for length in lengths):
+            return lengths
+    raise ValueError(f"the chunks of {path!r} must be a positive length for each axis, not {chunks!r}")
+
+
+def _filters(compression: Compression) -> list[tuple[int, list[int]]] | None:
+    if compression is None:
+        return None
     if isinstance(compression, Mapping) and "compression" in compression:
         options = [
             _arguments.count("a filter option", n, 2**32 - 1) for n in compression.get("compression_opts", ())
@@ -205,8 +219,8 @@ def create(
 ) -> Writer:
     """Starts writing a stream.
 
-    Mode "w" replaces a file that exists, "x" refuses it, and "a" goes on after its last step, recovering it if
-    need be. Each setting that is None comes from its VOL_STREAM_* variable, or else has its default.
+    Mode "w" replaces a file that exists, "x" refuses it, and "a" goes on after its last step, recovering it
+    if need be. Each setting that is None comes from its VOL_STREAM_* variable, or else has its default.
     """
     _arguments.choice("mode", mode, ("w", "x", "a"))
     name = _arguments.file_name(path)

@@ -1,11 +1,13 @@
 """A stream as a PyTorch dataset."""
 
+import contextlib
 import os
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from volstream import _arguments
 from volstream._arguments import PathLike
+from volstream._errors import Error, TimedOut
 from volstream._reader import File, follow
 from volstream._selections import Selections
 from volstream._step import Array, Step
@@ -20,7 +23,45 @@ from volstream._step import Array, Step
 Sample = dict[str, Any]
 
 _MAX_WORKERS = 1024
-_UNJOINED = -1
+_WATCH_SECONDS = 0.02
+
+
+class _Place(NamedTuple):
+    """How far a lane, which is one worker's shard of the steps, got in an epoch. Epochs count from 1."""
+
+    epoch: int
+    lanes: int
+    position: int
+    ended: int
+
+
+class _Progress:
+    """Each lane's place, in shared memory.
+
+    A lane has two records and overwrites the older, so that a worker that starts late finds the same places
+    as the first one did.
+    """
+
+    def __init__(self) -> None:
+        self._records = torch.zeros((_MAX_WORKERS, 2, len(_Place._fields)), dtype=torch.int64)
+        self._records.share_memory_()  # type: ignore[no-untyped-call]
+
+    def last_epoch(self) -> int:
+        return int(self._records.numpy()[..., 0].max())
+
+    def record(self, lane: int, place: _Place) -> None:
+        pair = self._records.numpy()[lane]
+        record = pair[pair[:, 0].argmax() if place.epoch in pair[:, 0] else pair[:, 0].argmin()]
+        record[1:] = place[1:]
+        record[0] = place.epoch  # last, since the parent may be looking
+
+    def before(self, epoch: int) -> list[_Place]:
+        """The place of each lane when `epoch` began. One that has never run has zeros."""
+        records = self._records.numpy().copy()
+        records[records[..., 0] >= epoch] = 0
+        newest = records[np.arange(_MAX_WORKERS), records[..., 0].argmax(axis=1)]
+        lanes = newest[newest[:, 0].argmax(), 1]
+        return [_Place(*record) for record in newest[:lanes].tolist()]
 
 
 class StreamDataset(IterableDataset[Any]):
@@ -37,11 +78,11 @@ class StreamDataset(IterableDataset[Any]):
     Args:
         selections: as for `volstream.follow`.
         transform: applied to each sample.
-        max_steps, timeout, idle_timeout: end one iteration, as for `File.steps`. `max_steps` is for each rank.
+        max_steps, timeout, idle_timeout: end one iteration, as for `File.steps`. `max_steps` is per rank.
         rank, world_size: by default those of torch.distributed, or RANK and WORLD_SIZE.
         include_step: whether a sample has its step's number under "step".
-        from_step: where to start. By default where `follow` does; but ranks, which cannot agree on a later step,
-            start at step 0.
+        from_step: where to start. By default where `follow` does; but ranks, which cannot agree on a later
+            step, start at step 0.
         options: the other arguments of `volstream.follow`, such as `tail` and `backpressure`.
     """
 
@@ -74,45 +115,69 @@ class StreamDataset(IterableDataset[Any]):
             0 if from_step is None and self._ranks > 1 else from_step, 0, 1
         )
         self._first_step = self._file.position
-        # Where each worker is to go on, and last how many workers there are.
-        self._positions = torch.full((_MAX_WORKERS + 1,), _UNJOINED).share_memory_()  # type: ignore[no-untyped-call]
+        self._progress = _Progress()
+        self._epoch = 0
         self._iterating_here = False
+        self._holds_for_workers = False
         self._watcher: threading.Thread | None = None
         _constructed_here.add(self)
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
         if worker is not None:
-            return self._iterate_in_worker(worker.id, worker.num_workers)
-        self._iterating_here = True
-        if self._file is None or self._file.closed or self._file.end_of_stream or self._owner != os.getpid():
-            self._file, self._owner = self._follow(self._first_step, 0, 1), os.getpid()
-        return self._samples(self._file, self._max_steps)
+            self._epoch += 1
+            return self._iterate_in_worker(self._epoch, worker.id, worker.num_workers)
+        with _watching:
+            self._iterating_here = True
+        old = self._file if self._owner == os.getpid() else None
+        if old is None or old.closed or old.end_of_stream:
+            file = self._follow(self._first_step, 0, 1)
+        else:
+            file = self._follow(old.position, 0, 1) if self._holds_for_workers else old
+        self._file, self._owner, self._holds_for_workers = file, os.getpid(), False
+        return self._samples(file, self._max_steps)
 
     def close(self) -> None:
         """Leaves the stream."""
-        if self._file is not None:
-            self._file.close()
+        with _watching:
+            if self._file is not None:
+                self._file.close()
 
     def __getstate__(self) -> dict[str, Any]:
         self._hand_over()
         return self.__dict__ | {"_file": None, "_watcher": None}
 
-    def _follow(self, from_step: int | None, worker: int, workers: int) -> File:
-        shard = (self._rank + self._ranks * worker, self._ranks * workers)
-        return follow(self.path, self._selections, from_step=from_step, shard=shard, **self._options)
+    def _follow(self, from_step: int | None, lane: int, lanes: int, **overrides: Any) -> File:
+        shard = (self._rank + self._ranks * lane, self._ranks * lanes)
+        options = self._options | overrides
+        return follow(self.path, self._selections, from_step=from_step, shard=shard, **options)
 
-    def _iterate_in_worker(self, worker: int, workers: int) -> Iterator[Any]:
-        # Workers take turns from the first step on, so that a DataLoader keeps the steps in order.
-        turn = (self._first_step // self._ranks + worker) % workers
+    def _starts(self, epoch: int, lanes: int) -> list[int]:
+        places = self._progress.before(epoch)
+        if not places or min(places, key=lambda place: place.position).ended:
+            return [self._first_step] * lanes
+        starts = [max(place.position, self._first_step) for place in places]
+        return starts if len(starts) == lanes else [min(starts)] * lanes
+
+    def _iterate_in_worker(self, epoch: int, worker: int, workers: int) -> Iterator[Any]:
+        starts = self._starts(epoch, workers)
+        # Workers take turns from the oldest step on, so that a DataLoader keeps the steps in order.
+        lane = (min(starts) // self._ranks + worker) % workers
         share = None if self._max_steps is None else (self._max_steps + workers - 1 - worker) // workers
-        with self._follow(max(self._first_step, int(self._positions[worker])), turn, workers) as file:
-            self._positions[worker] = file.position
-            self._positions[-1] = workers
+        no_wait = {} if self._options.get("reopen") else {"timeout_ms": 0}  # the stream has appeared already
+        try:
+            file = self._follow(starts[lane], lane, workers, **no_wait)
+        except TimedOut:
+            raise Error(
+                f"{self.path!r} has ended and left no file, so a worker cannot get its steps. Keep the "
+                'file, use num_workers=0, or make the writer wait with the "block" policy and backpressure=True'
+            ) from None
+        with file:
+            self._progress.record(lane, _Place(epoch, workers, file.position, False))
             for sample in self._samples(file, share):
-                self._positions[worker] = file.position
+                self._progress.record(lane, _Place(epoch, workers, file.position, False))
                 yield sample
-            self._positions[worker] = self._first_step if file.end_of_stream else file.position
+            self._progress.record(lane, _Place(epoch, workers, file.position, file.end_of_stream))
 
     def _samples(self, file: File, max_steps: int | None) -> Iterator[Any]:
         for step in file.steps(max_steps, self._timeout, self._idle_timeout):
@@ -125,32 +190,62 @@ class StreamDataset(IterableDataset[Any]):
                 yield sample if self.transform is None else self.transform(sample)
 
     def _hand_over(self) -> None:
-        """Workers may be starting. This subscription keeps their steps for them until all have their own."""
+        """Workers may be starting. They get no work before all have started, so all see the same epoch."""
+        self._epoch = self._progress.last_epoch()
         if self._watcher is None and self._file is not None and self._owner == os.getpid():
-            self._watcher = threading.Thread(
-                target=_close_when_replaced, args=(weakref.ref(self),), daemon=True
-            )
+            self._watcher = threading.Thread(target=_watch, args=(weakref.ref(self),), daemon=True)
             self._watcher.start()
 
+    def _trail_workers(self) -> bool:
+        """Keeps a subscription at the slowest worker's step, so that none is lost between epochs.
 
-def _close_when_replaced(reference: "weakref.ref[StreamDataset]") -> None:
-    pause = threading.Event()
-    while (dataset := reference()) is not None and not dataset._iterating_here:
-        positions = dataset._positions.numpy()
-        if positions[-1] > 0 and (positions[: positions[-1]] != _UNJOINED).all():
-            dataset.close()
-            return
-        del dataset
-        pause.wait(0.02)
+        Returns whether there is reason to call it again.
+        """
+        file = self._file
+        if self._iterating_here or file is None or file.closed:
+            return False
+        places = self._progress.before(self._progress.last_epoch() + 1)
+        if not places or not all(place.epoch for place in places):
+            return True
+        position = min(place.position for place in places)
+        if file.state != "live":
+            file.close()
+        elif not self._holds_for_workers:
+            # It lags behind the workers, so the writer must not wait for it.
+            with file, contextlib.suppress(TimedOut):
+                self._file = self._follow(position, 0, 1, backpressure=False, timeout_ms=0)
+                self._holds_for_workers = True
+        elif position > file.position:
+            file.subscribe([], from_step=position)
+        return True
+
+
+def _watch(reference: "weakref.ref[StreamDataset]") -> None:
+    while True:
+        with _watching:
+            if (dataset := reference()) is None or not dataset._trail_workers():
+                return
+            del dataset
+        time.sleep(_WATCH_SECONDS)
+
+
+def _before_fork() -> None:
+    _watching.acquire()
+    for dataset in _constructed_here:
+        if dataset._owner == os.getpid():
+            dataset._epoch = dataset._progress.last_epoch()
 
 
 def _after_fork() -> None:
+    _watching.release()
     for dataset in _constructed_here:
         dataset._hand_over()
 
 
+# Held across a fork, so that no child starts with HDF5's lock taken by a watcher.
+_watching = threading.Lock()
 _constructed_here: "weakref.WeakSet[StreamDataset]" = weakref.WeakSet()
-os.register_at_fork(after_in_parent=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_watching.release)
 
 
 def _rank_and_size(rank: int | None, size: int | None) -> tuple[int, int]:
@@ -177,4 +272,5 @@ def _to_tensor(array: Array) -> Any:
         return {name: _to_tensor(array[name]) for name in array.dtype.names}
     if array.dtype.kind not in "biufc":
         return array.tolist()
-    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    dtype = {"g": np.dtype("f8"), "G": np.dtype("c16")}.get(array.dtype.char, array.dtype)  # none is wider
+    return torch.from_numpy(array.astype(dtype.newbyteorder("="), order="C"))
