@@ -45,6 +45,18 @@ void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char
   });
 }
 
+// A handle that may have to follow a move, or be written in a step, must know its owner.
+void* open_attribute(void* wrapper, const H5VL_loc_params_t* place, const char* name, hid_t access,
+                     hid_t transfer, void** request) {
+  if (!as_it_is(wrapper).file->is_anchored())
+    return forward_open<H5VLattr_open, H5I_ATTR>(wrapper, place, name, access, transfer, request);
+  return h5::guarded("attr_open", [&]() -> void* {
+    const Object& location = current(wrapper);
+    void* opened = location.under.open_attribute(*place, name, access, transfer);
+    return opened == nullptr ? nullptr : location.file->wrap(opened, H5I_ATTR);
+  });
+}
+
 herr_t write(void* wrapper, hid_t type, const void* buffer, hid_t transfer, void** /*request*/) {
   return h5::guarded("attr_write", [&] {
     Object& object = current(wrapper);
@@ -94,7 +106,7 @@ herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void*
 
 void set_attribute_callbacks(H5VL_class_t& cls) {
   cls.attr_cls = {.create = create_attribute,
-                  .open = forward_open<H5VLattr_open, H5I_ATTR>,
+                  .open = open_attribute,
                   .read = forward<H5VLattr_read>,
                   .write = write,
                   .get = forward<H5VLattr_get>,

@@ -3,6 +3,25 @@
 #include <fnmatch.h>
 
 namespace volstream::connector {
+namespace {
+
+// Records a dataset or an attribute that H5Ocopy made as written, and closes it.
+void capture_copy(Stream& stream, const Under& copy) {
+  try {
+    const VariablePointer variable = stream.variables().of(stream.root(), copy, copy.info());
+    if (copy.type == H5I_ATTR) {
+      stream.capture()->write_attribute(variable, copy);
+    } else {
+      stream.capture()->write_unseen(variable);
+    }
+  } catch (...) {
+    close_quietly(copy);
+    throw;
+  }
+  h5::check(copy.close(), "cannot close a copied object");
+}
+
+}  // namespace
 
 const VariablePointer& attach_variable(Stream& stream, Object& object) {
   if (!object.is_elsewhere) {
@@ -37,17 +56,24 @@ void note_copied(Stream& stream, const std::string& path) {
   const Under& root = stream.root();
   const auto top = path.empty() ? std::nullopt : root.info_at(root.at(path.c_str()));
   if (!top || !stream.holds(*top)) return;
-  std::map<std::uint64_t, std::string> datasets;
+  std::map<std::uint64_t, std::pair<std::string, H5O_info2_t>> copies;
   h5::walk(stream.open_natively(), path, [&](const std::string& found, const H5O_info2_t& info) {
     stream.variables().names.forget(h5::address_of(info.token));
-    if (info.type == H5O_TYPE_DATASET) datasets.emplace(h5::address_of(info.token), found);
+    copies.try_emplace(h5::address_of(info.token), found, info);
   });
-  Capture* capture = stream.capture();
-  if (capture == nullptr || !stream.is_stored()) return;
-  for (const auto& [address, found] : datasets) {
-    const Under dataset = root.open(H5I_DATASET, found);
-    capture->write_unseen(stream.variables().of(root, dataset, dataset.info()));
-    h5::check(dataset.close(), "cannot close '", found, "'");
+  if (stream.capture() == nullptr) return;
+  for (const auto& [address, copy] : copies) {
+    const auto& [found, info] = copy;
+    if (info.type == H5O_TYPE_DATASET && stream.is_stored())
+      capture_copy(stream, root.open(H5I_DATASET, found));
+    for (hsize_t index = 0; index < info.num_attrs; ++index) {
+      const std::string name =
+          root.attribute_name({.obj_type = root.type,
+                               .type = H5VL_OBJECT_BY_IDX,
+                               .loc_data = {.loc_by_idx = {found.c_str(), H5_INDEX_NAME, H5_ITER_NATIVE,
+                                                           index, H5P_LINK_ACCESS_DEFAULT}}});
+      capture_copy(stream, root.open_attribute(found, name));
+    }
   }
 }
 

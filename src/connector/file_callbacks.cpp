@@ -37,6 +37,7 @@ herr_t list_objects(const Object& object, H5VL_file_get_args_t* args, hid_t tran
 
 herr_t get(void* wrapper, H5VL_file_get_args_t* args, hid_t transfer, void** request) {
   return h5::guarded("file_get", [&] {
+    if (is_bare_file(wrapper)) return call_under<H5VLfile_get>(bare_file(wrapper), args, transfer, nullptr);
     const bool lists = args->op_type == H5VL_FILE_GET_OBJ_COUNT || args->op_type == H5VL_FILE_GET_OBJ_IDS;
     if (lists && as_it_is(wrapper).file->is_anchored()) return list_objects(current(wrapper), args, transfer);
     const herr_t result = forward<H5VLfile_get>(wrapper, args, transfer, request);
@@ -79,6 +80,8 @@ herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, 
   return h5::guarded("file_specific", [&] {
     if (args->op_type == H5VL_FILE_IS_ACCESSIBLE || args->op_type == H5VL_FILE_DELETE)
       return by_name(*args, transfer);
+    if (is_bare_file(wrapper))
+      return call_under<H5VLfile_specific>(bare_file(wrapper), args, transfer, nullptr);
     const Object& object = current(wrapper);
     const herr_t result = call_under<H5VLfile_specific>(object.under, args, transfer, nullptr);
     if (args->op_type == H5VL_FILE_FLUSH) return after_flush(object, result);

@@ -40,7 +40,8 @@ herr_t forward(void* wrapper, Arguments... arguments) {
 // For what HDF5 does on its own wrapper of a file, or on a request.
 template <auto kCall, class... Arguments>
 herr_t forward_as_it_is(void* wrapper, Arguments... arguments) {
-  return call_under<kCall>(as_it_is(wrapper).under, arguments...);
+  return call_under<kCall>(is_bare_file(wrapper) ? bare_file(wrapper) : as_it_is(wrapper).under,
+                           arguments...);
 }
 
 template <auto kCall, H5I_type_t kType, class... Arguments>

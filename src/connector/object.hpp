@@ -23,6 +23,9 @@ struct Whereabouts {
 };
 
 struct Object {
+  static constexpr std::uint64_t kTag = 0xF1091'0B1EC7'F1091;  // no pointer has this value
+
+  std::uint64_t tag = kTag;  // first, for is_bare_file()
   Under under;
   OpenFile* file;
   VariablePointer variable;  // set by the first change through this handle
@@ -138,5 +141,13 @@ inline Object& current(void* wrapper) {
 
 // The same without following, for what must work even if its path is gone.
 inline Object& as_it_is(void* wrapper) { return *static_cast<Object*>(wrapper); }
+
+// HDF5 remembers the connector of a file's first open. If the same file is then opened natively, what HDF5
+// does on its own account for that open comes to this connector too, with the native file in place of a
+// wrapper: it moves variable-length data and references, and closes the file.
+inline bool is_bare_file(const void* wrapper) {
+  return wrapper != nullptr && load<std::uint64_t>(static_cast<const std::byte*>(wrapper)) != Object::kTag;
+}
+inline Under bare_file(void* file) { return {file, H5VL_NATIVE, H5I_FILE}; }
 
 }  // namespace volstream::connector

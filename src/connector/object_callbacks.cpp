@@ -8,6 +8,10 @@ thread_local void* file_for_new_id = nullptr;
 
 herr_t close_object(void* wrapper, hid_t transfer, void** /*request*/) {
   Object& object = as_it_is(wrapper);
+  // Closing a native file visits every dataset id, this one too, so it must not be left until the wrapper
+  // goes.
+  if (object.under.type == H5I_DATASET && object.file->is_anchored() && object.file->handles() == 1)
+    object.file->close();
   if (object.stale) {
     close_quietly(object.under);
   } else if (object.under.close(transfer) < 0) {

@@ -158,10 +158,23 @@ Under Under::open(H5I_type_t kind, const std::string& name, hid_t access) const 
   return {h5::check(opened, "cannot open '", name, "'"), connector, kind};
 }
 
+void* Under::open_attribute(const H5VL_loc_params_t& place, const char* name, hid_t access,
+                            hid_t transfer) const {
+  if (place.type != H5VL_OBJECT_BY_NAME || std::string_view(place.loc_data.loc_by_name.name) == ".")
+    return H5VLattr_open(object, &place, connector, name, access, transfer, nullptr);
+  // Given an owner's name, HDF5 takes the attribute to be on the object where the search began.
+  Under owner{.connector = connector};
+  owner.object = H5VLobject_open(object, &place, connector, &owner.type, transfer, nullptr);
+  if (owner.object == nullptr) return nullptr;
+  void* opened = owner.open_attribute(owner.self(), name, access, transfer);
+  const h5::KeptErrors errors;
+  (void)owner.close();
+  return opened;
+}
+
 Under Under::open_attribute(const std::string& owner, const std::string& name) const {
-  const H5VL_loc_params_t place = at(owner.c_str());
-  void* opened = H5VLattr_open(object, &place, connector, name.c_str(), H5P_ATTRIBUTE_ACCESS_DEFAULT,
-                               H5P_DATASET_XFER_DEFAULT, nullptr);
+  void* opened =
+      open_attribute(at(owner.c_str()), name.c_str(), H5P_ATTRIBUTE_ACCESS_DEFAULT, H5P_DATASET_XFER_DEFAULT);
   return {h5::check(opened, "cannot open '", owner, "@", name, "'"), connector, H5I_ATTR};
 }
 

@@ -45,6 +45,10 @@ struct Under {
 
   [[nodiscard]] Under open(H5I_type_t kind, const std::string& name, hid_t access = H5P_DEFAULT) const;
   [[nodiscard]] Under open_attribute(const std::string& owner, const std::string& name) const;
+  // As H5VLattr_open: null if it fails. Unlike there, an attribute found by its owner's name knows that
+  // owner.
+  [[nodiscard]] void* open_attribute(const H5VL_loc_params_t& place, const char* name, hid_t access,
+                                     hid_t transfer) const;
   void flush_file() const;
   [[nodiscard]] herr_t close(hid_t transfer = H5P_DATASET_XFER_DEFAULT) const;
 };

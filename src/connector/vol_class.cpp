@@ -22,6 +22,8 @@ StackedContext* stacked(void* context) {
 }
 
 herr_t get_wrap_context(const void* wrapper, void** context) {
+  *context = nullptr;
+  if (is_bare_file(wrapper)) return 0;
   const Object& object = *static_cast<const Object*>(wrapper);
   if (object.file->is_over_native()) {
     object.file->retain();
@@ -37,6 +39,7 @@ herr_t get_wrap_context(const void* wrapper, void** context) {
 }
 
 herr_t free_wrap_context(void* context) {
+  if (context == nullptr) return 0;
   if (!is_stacked(context)) {
     static_cast<OpenFile*>(context)->release();
     return 0;
@@ -47,6 +50,7 @@ herr_t free_wrap_context(void* context) {
 }
 
 void* wrap_object(void* under, H5I_type_t type, void* context) {
+  if (context == nullptr) return under;
   return h5::guarded("wrap_object", [&]() -> void* {
     const bool is_handle = type != H5I_FILE || std::exchange(file_for_new_id, nullptr) == under;
     if (!is_stacked(context)) return static_cast<OpenFile*>(context)->wrap(under, type, is_handle);
@@ -57,6 +61,7 @@ void* wrap_object(void* under, H5I_type_t type, void* context) {
 }
 
 void* unwrap_object(void* wrapper) {
+  if (is_bare_file(wrapper)) return wrapper;
   Object& object = as_it_is(wrapper);
   void* under = object.file->is_over_native()
                     ? object.under.object
@@ -66,6 +71,7 @@ void* unwrap_object(void* wrapper) {
 }
 
 void* get_object(const void* wrapper) {
+  if (is_bare_file(wrapper)) return const_cast<void*>(wrapper);  // NOLINT(*-const-cast)
   const Object& object = *static_cast<const Object*>(wrapper);
   return object.file->is_over_native() ? object.under.object
                                        : H5VLget_object(object.under.object, object.under.connector);
