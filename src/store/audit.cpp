@@ -2,6 +2,7 @@
 
 #include "store/checksum.hpp"
 #include "store/identity.hpp"
+#include "store/scan.hpp"
 #include "store/undo.hpp"
 
 namespace volstream::store {
@@ -22,6 +23,19 @@ std::uint32_t checksum_in(Snapshot& snapshot, Range range, Bytes& buffer) {
     checksum = data_checksum(part, checksum);
   }
   return checksum;
+}
+
+// A snapshot reads zeros in a hole whatever the file holds there, but other software reads the file.
+void verify_holes(Snapshot& snapshot) {
+  const FileStatus before = snapshot.file().status();
+  if (snapshot.writer_state() != WriterState::kClosed) return;
+  snapshot.seek_newest();
+  snapshot.state().holes.for_each([&](Range hole) {
+    const Range part = hole & Range{0, snapshot.state().size};
+    if (part.empty() || checksum_of(snapshot.file(), part) == 0) return;
+    if (snapshot.file().status().modified_ns != before.modified_ns) return;  // a writer has come meanwhile
+    snapshot.folder().damaged(concat("bytes ", part.begin, " to ", part.end, " of the file should be zeros"));
+  });
 }
 
 }  // namespace
@@ -97,6 +111,7 @@ void verify(Snapshot& snapshot, const Progress& progress) {
     }
   }
   if (fingerprint.value() != expected) folder.damaged("the file's contents fail their checksum");
+  verify_holes(snapshot);
 }
 
 void free_unneeded_payloads(Snapshot& snapshot) {

@@ -132,13 +132,18 @@ class PosixFileSystem final : public FileSystem {
   }
 
   void make_folder(const std::string& path, const Permissions& like) override {
-    if (::mkdir(path.c_str(), 0700) != 0) {
-      if (errno == EEXIST) return;
-      fail_system(errno, "cannot create the folder '", path, "'");
-    }
     Permissions searchable = like;
     searchable.mode |= 0700U | (like.mode & 0044U) >> 2U;
-    give_permissions(open_folder(path).get(), searchable);
+    if (::mkdir(path.c_str(), 0700) == 0) {
+      give_permissions(open_folder(path).get(), searchable);
+      return;
+    }
+    if (errno != EEXIST) fail_system(errno, "cannot create the folder '", path, "'");
+    // One that exists only loses permissions, and only its owner can take them away.
+    struct stat status{};
+    if (::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return;
+    const mode_t excess = status.st_mode & 0077U & ~searchable.mode;
+    if (excess != 0) ::chmod(path.c_str(), status.st_mode & 07777U & ~excess);
   }
 
   void sync_folder(const std::string& path) override {

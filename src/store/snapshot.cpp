@@ -37,7 +37,10 @@ std::unique_ptr<Snapshot> Snapshot::open(const std::string& path, const Options&
     const std::pair reading{head->sequence, file->status().modified_ns};
     if (std::exchange(earlier, reading) != reading) continue;
     refuse_if_marked(*file, path, *options.mark);
-    if (identity == Identity::kQuick || match == Match::kUnborn) return nullptr;
+    if (identity == Identity::kQuick) return nullptr;
+    // The mark precedes the first commit, so a file that has commits and no mark has been replaced.
+    if (match == Match::kUnborn && (was_live || !LogCursor(*folder, head->id, head->applied).peek()))
+      return nullptr;
     fail(Fault::kForeign, "'", path, "' was changed or replaced by other software after its history in '",
          folder->path(), "' was written, so that history no longer applies to it");
   }

@@ -53,9 +53,17 @@ void UndoWriter::begin(const Head& head, std::uint64_t segment) {
     }
     saved_.clear();
     position_ = {.segment = last.undo.segment, .record = {}};
-    read_undo(folder_, head, position_, [&](const Extents& extents) {
-      for (const auto& extent : extents.journaled) saved_.insert(extent.range);
-    });
+    try {
+      read_undo(folder_, head, position_, [&](const Extents& extents) {
+        for (const auto& extent : extents.journaled) saved_.insert(extent.range);
+      });
+    } catch (const Error& error) {
+      if (error.fault() != Fault::kDamaged) throw;
+      // Only old steps need the undo, so the file must still reach its last commit. The damage stays, and
+      // goes on refusing those steps. Bytes that are saved twice do no harm.
+      warn(error.what(), "; the file is safe, but old steps up to the end of that segment cannot be read");
+      position_ = last.undo;
+    }
   }
   started_file_ = position_.segment != segment || position_.record.offset == 0;
   extents_.reset(segment, started_file_ ? 0 : last.undo_data_end);

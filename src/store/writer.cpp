@@ -75,7 +75,7 @@ void Writer::adopt_journal() {
     return;
   }
   refuse_if_marked(*file_, folder_.file_path(), *options_.mark);
-  if (match == Match::kUnborn) {
+  if (match == Match::kUnborn && !LogCursor(folder_, head->id, head->applied).peek()) {
     checkpointer_.revoke();
     folder_.remove_all();
     return;
@@ -83,14 +83,16 @@ void Writer::adopt_journal() {
   const std::string aside = set_journal_aside(folder_.file_path(), options_);
   checkpointer_.release();
   warn("the history of '", folder_.file_path(), "' ",
-       head && match == Match::kForeign ? "no longer applies, since other software changed the file"
-                                        : "is damaged",
+       head && (match == Match::kForeign || match == Match::kUnborn)
+           ? "no longer applies, since other software changed the file"
+           : "is damaged",
        "; it was moved to '", aside, "', and a new one begins");
 }
 
 void Writer::recover() {
   const Head& head = checkpointer_.head().value();
   id_ = head.id;
+  folder_.create();  // the file may have been made more private since
   overlay_.set_header(head.checkpoint.header);
   LogCursor end(folder_, id_, head.applied);
   // The mark is on disk before any commit, so an unmarked file has none after its checkpoint.

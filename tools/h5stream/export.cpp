@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <filesystem>
 #include <iostream>
 
@@ -12,13 +14,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The result gets its name only once it is whole.
+// The result gets its name only once it is whole. As with cp, its mode is its source's less the umask.
 class Output {
  public:
-  Output(std::string path, bool replace)
+  Output(std::string path, bool replace, const Permissions& source)
       : path_(std::move(path)),
         partial_(concat(path_, ".partial-", std::hex, random_id() >> 32U)),
-        replace_(replace) {}
+        replace_(replace) {
+    const mode_t mode = (source.mode & 0666U) | 0600U;
+    ::close(checked_call([&] { return ::open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL, mode); },
+                         "cannot create '", path_, "'"));
+  }
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
   ~Output() { ::unlink(partial_.c_str()); }
@@ -42,7 +48,7 @@ class Output {
 // A step already is an HDF5 file, so its bytes are all there is to copy.
 void copy_step(const std::shared_ptr<store::Snapshot>& snapshot, const std::string& to) {
   driver::SnapshotMedium medium(snapshot);
-  const auto file = store::posix_file_system().open(to, store::Access::kCreateNew, nullptr);
+  const auto file = store::posix_file_system().open(to, store::Access::kCreate, nullptr);
   ProgressBar progress("exporting");
   Bytes buffer(store::kMaxBlobBytes);
   for (std::uint64_t at = 0; at < medium.size(); at += buffer.size()) {
@@ -79,7 +85,7 @@ void move_soft_links(hid_t group, const std::string& prefix) {
 
 void copy_all_steps(const std::shared_ptr<store::Snapshot>& snapshot, Range steps, const std::string& to) {
   const std::string writing = concat("cannot write '", to, "'");
-  h5::Id file(H5Fcreate(to.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, h5::native_file_access()), writing);
+  h5::Id file(H5Fcreate(to.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, h5::native_file_access()), writing);
   {
     const h5::Id group(H5Gcreate2(file, "step", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT), writing);
     const h5::Id options(H5Pcreate(H5P_OBJECT_COPY), writing);
@@ -106,7 +112,7 @@ int export_steps(const std::string& path, const std::string& out, std::optional<
     fail(Fault::kArgument, "'", out, "' is the stream itself");
   if (fs::exists(out) && !force) fail_system(EEXIST, "'", out, "' exists; pass --force to replace it");
   refuse_if_live(out);
-  const Output output(out, force);
+  const Output output(out, force, snapshot->file().permissions());
   snapshot->seek_newest();
   const Range steps{snapshot->first_step(), snapshot->state().steps};
   if (all) {

@@ -31,10 +31,13 @@ inline std::shared_ptr<store::Snapshot> find_history(const std::string& path) {
 
 inline std::shared_ptr<store::Snapshot> open_history(const std::string& path) {
   auto snapshot = find_history(path);
-  if (!snapshot)
-    fail(Fault::kNotFound, "'", path, "' has no steps: there is no journal '", store::journal_path(path),
-         "'");
-  return snapshot;
+  if (snapshot) return snapshot;
+  const store::Folder folder(path, driver::store_options());
+  if (folder.options().files->list(folder.path()).empty())
+    fail(Fault::kNotFound, "'", path, "' has no steps: there is no journal '", folder.path(), "'");
+  if (!arena::find_writer(path) && !store::HeadFiles::open(folder, store::Access::kRead))
+    folder.damaged("one of its head files is missing");
+  fail(Fault::kNotFound, "'", path, "' has no steps yet");
 }
 
 // For a command that writes. It leaves the history as bounded, or not, as it was.

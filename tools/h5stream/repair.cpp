@@ -84,9 +84,13 @@ bool is_marked(const std::string& path) {
 int verify(const std::string& path) {
   const auto snapshot = open_history(path);
   const WriterState state = snapshot->writer_state();
-  {
+  try {
     ProgressBar progress("verifying");
     store::verify(*snapshot, [&](double fraction) { progress.show(fraction); });
+  } catch (const Error& error) {
+    // With no writer, it was not retention that took a file away.
+    if (error.fault() != Fault::kNotFound || state == WriterState::kLive) throw;
+    fail(Fault::kDamaged, error.what());
   }
   snapshot->seek_newest();
   const store::Leftover leftover =
