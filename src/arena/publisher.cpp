@@ -302,6 +302,11 @@ std::optional<Publisher::Goal> Publisher::unmet_goal() {
   return goal;
 }
 
+void Publisher::close() {
+  header().closed.store(1);
+  server_->end_waits();
+}
+
 bool Publisher::wait_for(Goal goal, const Deadline& deadline) {
   return server_->wait_until(deadline, [&](const Peers& peers) { return is_met(goal, peers); });
 }

@@ -64,8 +64,8 @@ class Publisher {
   void publish(std::uint64_t wall_time_ns) noexcept;
   // Forgets the message, so that the step can be written again.
   void abandon();
-  // Tells subscribers that the stream has ended, rather than broken off.
-  void close() { header().closed.store(1); }
+  // Tells subscribers that the stream has ended, rather than broken off, and ends other threads' waits.
+  void close();
 
   bool has_readers();
 

@@ -70,12 +70,19 @@ void Server::restart_step(std::uint64_t step) {
   unbegun_step_ = step;
 }
 
+void Server::end_waits() {
+  const std::scoped_lock lock(mutex_);
+  waits_ended_ = true;
+  ++events_;
+  changed_.notify_all();
+}
+
 bool Server::wait_until(const Deadline& deadline, const std::function<bool(const Peers&)>& done) {
   std::unique_lock lock(mutex_);
   for (;;) {
     header_.wake_ticket.fetch_add(1);
     if (done(peers_)) return true;
-    if (deadline.passed()) return false;
+    if (waits_ended_ || deadline.passed()) return false;
     changed_.wait_for(lock, deadline.remaining(), [&, seen = events_] { return events_ != seen; });
   }
 }

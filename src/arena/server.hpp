@@ -63,6 +63,8 @@ class Server {
 
   // `done` is tried whenever a subscriber joins, leaves or moves on.
   bool wait_until(const Deadline& deadline, const std::function<bool(const Peers&)>& done);
+  // From now on every wait is as if its deadline had passed.
+  void end_waits();
 
  private:
   struct Client {
@@ -99,6 +101,7 @@ class Server {
   Peers peers_;
   std::atomic<std::uint64_t> version_{0};
   std::uint64_t events_ = 0;
+  bool waits_ended_ = false;
   std::uint64_t unbegun_step_;
   std::thread thread_;
 };
