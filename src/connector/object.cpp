@@ -57,19 +57,12 @@ void OpenFile::discard(Object* object) {
 void OpenFile::close() {
   follower.reset();
   if (stream) stream->remove(*this);
+  end_native_open();
   if (const Under root = std::exchange(root_, {}); root.object != nullptr && root.close() < 0) {
     warn("HDF5 could not close '", recipe_->name, "'");
   }
   position.reset();
   stream.reset();
-}
-
-h5::Id OpenFile::open_natively() const {
-  const h5::Id access(H5Pcopy(recipe_->access), "cannot copy an access list");
-  h5::check(H5Pset_vol(access, H5VL_NATIVE, nullptr), "cannot select the native connector");
-  driver::use_medium(access, recipe_->name, stream->medium());
-  return h5::Id(H5Fopen(recipe_->name.c_str(), H5F_ACC_RDONLY, access), "cannot inspect '", recipe_->name,
-                "'");
 }
 
 // Native HDF5 takes a new file's connector from the state of the call that opens it.
@@ -87,6 +80,28 @@ void* OpenFile::with_library_state(Open open) const {
   H5VLfinish_lib_state();
 #endif
   return h5::check(file, "cannot open '", recipe_->name, "' again");
+}
+
+h5::Id OpenFile::open_natively() const {
+  const h5::Id access(H5Pcopy(recipe_->access), "cannot copy an access list");
+  h5::check(H5Pset_vol(access, H5VL_NATIVE, nullptr), "cannot select the native connector");
+  driver::use_medium(access, recipe_->name, stream->medium());
+  end_native_open();
+  h5::Id file(H5Fopen(recipe_->name.c_str(), H5F_ACC_RDONLY, access), "cannot inspect '", recipe_->name, "'");
+  native_root_ = bare_file(h5::check(H5VLobject(file), "cannot inspect the file")).open(H5I_GROUP, "/");
+  return file;
+}
+
+// If closing its id ended a native open, HDF5 would have the topmost connector unwrap a file that it never
+// wrapped. In the state of an open there is nothing to unwrap with.
+void OpenFile::end_native_open() const noexcept {
+  Under root = std::exchange(native_root_, {});
+  if (root.object == nullptr) return;
+  try {
+    with_library_state([&] { return root.close() < 0 ? nullptr : &root; });
+  } catch (const std::exception&) {
+    warn("HDF5 could not close '", recipe_->name, "'");
+  }
 }
 
 void* OpenFile::open_placeholder() {
@@ -114,6 +129,7 @@ void OpenFile::check_movable() const {
 }
 
 void OpenFile::leave() {
+  end_native_open();
   std::vector<std::pair<Object*, Whereabouts>> found;
   // Looking for a path can make handles of its own, which are gone again by the time that it returns.
   for (Object* object : std::vector(handles_.begin(), handles_.end())) {

@@ -117,6 +117,7 @@ class OpenFile final : public Opening {
  private:
   template <class Open>
   void* with_library_state(Open open) const;
+  void end_native_open() const noexcept;
 
   std::shared_ptr<Recipe> recipe_;
   hid_t connector_;
@@ -126,6 +127,7 @@ class OpenFile final : public Opening {
   int references_ = 0;
   std::list<Object*> handles_;
   Under root_;
+  mutable Under native_root_;  // keeps the last open_natively() open after its id has been closed
   void* native_file_ = nullptr;
 };
 
