@@ -61,7 +61,9 @@ ArrayFile::Dataset& ArrayFile::remember(const std::string& path, h5::Id id) {
   h5::Id type(H5Dget_type(id), "cannot inspect '", path, "'");
   h5::Id space(H5Dget_space(id), "cannot inspect '", path, "'");
   h5::Extent extent = h5::Extent::of(space);
+  const std::uint64_t address = h5::address_of(info_of(id, ".").token);
   return datasets_[path] = {.id = std::move(id),
+                            .address = address,
                             .type = std::move(type),
                             .extent = std::move(extent),
                             .file_space = std::move(space)};
@@ -73,8 +75,7 @@ ArrayFile::Dataset* ArrayFile::find(const std::string& path) {
   const H5O_info2_t info = info_of(file_, path.c_str());
   if (found != datasets_.end()) {
     Dataset& known = found->second;
-    if (info.type == H5O_TYPE_DATASET &&
-        h5::address_of(info.token) == h5::address_of(info_of(known.id, ".").token)) {
+    if (info.type == H5O_TYPE_DATASET && h5::address_of(info.token) == known.address) {
       known.file_space = h5::Id(H5Dget_space(known.id), "cannot inspect '", path, "'");
       if (h5::Extent extent = h5::Extent::of(known.file_space); extent != known.extent) {
         known.extent = std::move(extent);
@@ -86,6 +87,10 @@ ArrayFile::Dataset* ArrayFile::find(const std::string& path) {
   }
   if (info.type == H5O_TYPE_UNKNOWN) return nullptr;
   if (info.type != H5O_TYPE_DATASET) fail(Fault::kArgument, "'", path, "' exists, and is not a dataset");
+  // With two names for one dataset, what is known under either can be changed through the other.
+  shared_ = shared_ || std::ranges::any_of(datasets_, [&](const auto& known) {
+              return known.second.address == h5::address_of(info.token);
+            });
   const bool filtered =
       h5::Storage::of(h5::Id(H5Dget_create_plist(h5::Id(H5Dopen2(file_, path.c_str(), H5P_DEFAULT),
                                                         "cannot open '", path, "'")),

@@ -43,6 +43,7 @@ class ArrayFile {
  private:
   struct Dataset {
     h5::Id id;
+    std::uint64_t address = 0;
     h5::Id type;
     h5::Extent extent;
     hid_t checked_type = H5I_INVALID_HID;  // known to equal its own

@@ -68,8 +68,8 @@ class File:
             tail: whether an array has only the rows that its step wrote.
 
         Raises:
-            KeyError: a path is neither in the stream nor expected. Before the first step, the call that
-                would deliver that step raises it.
+            KeyError: a path is neither in the stream's newest step nor expected. Before the first step,
+                the call that would deliver that step raises it.
             ValueError: an argument is bad, or does not fit its dataset.
         """
         milliseconds(timeout_ms)

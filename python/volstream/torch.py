@@ -170,7 +170,7 @@ class StreamDataset(IterableDataset[Any]):
         except TimedOut:
             raise Error(
                 f"{self.path!r} has ended and left no file, so a worker cannot get its steps. Keep the "
-                'file, use num_workers=0, or make the writer wait with the "block" policy and backpressure=True'
+                'file, use num_workers=0, or make the writer wait with "block" and backpressure=True'
             ) from None
         with file:
             self._progress.record(lane, _Place(epoch, workers, file.position, False))

@@ -75,6 +75,19 @@ def test_modes_replace_refuse_or_go_on():
         volstream.create("run.h5", "x")
 
 
+@pytest.mark.parametrize("other", ["g//rows/", "/g/./rows", "/hard", "/soft"])
+def test_rows_appended_under_two_names_of_one_dataset_are_all_kept(other):
+    with h5py.File("run.h5", "w") as file:
+        file["hard"] = file.create_dataset("g/rows", (0,), "i8", maxshape=(None,))
+        file["soft"] = h5py.SoftLink("/g/rows")
+    with volstream.create("run.h5", "a") as out:
+        for n in range(6):
+            with out.step():
+                out.append(other if n % 2 else "/g/rows", n)
+    with h5py.File("run.h5") as file:
+        assert file["g/rows"][:].tolist() == list(range(6))
+
+
 def test_a_stream_with_no_store_leaves_nothing():
     with volstream.create("run.h5", store="none") as out, out.step():
         out.write("/n", 1)

@@ -101,6 +101,13 @@ def test_epochs_of_a_live_stream_lose_nothing_between_them(python, store, worker
     assert [number for _ in range(4) for number in numbers(epochs)] == list(range(20))
 
 
+def test_what_workers_have_taken_is_not_kept_for_the_parent(python, monkeypatch):
+    monkeypatch.setenv("VOL_STREAM_HISTORY_BYTES", "1M")  # the writer waits when the spill is full
+    python(WRITER, "none", "spill", 1)
+    dataset = StreamDataset("run.h5", max_steps=40, timeout_ms=None)
+    assert numbers(loader(dataset, 2)) == list(range(40))
+
+
 def test_a_worker_that_is_too_late_for_a_stream_with_no_file_says_so():
     with volstream.create("run.h5", store="none") as out:
         dataset = StreamDataset("run.h5")
