@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-
 from workloads import Workload
 
 Array = NDArray[np.float32]

@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-
 from python_payload import Array, variable_names, variable_shape
 from workloads import Workload
 
@@ -38,11 +38,11 @@ def await_file(path: Path) -> None:
 
 
 @contextmanager
-def stream_writer(meeting: Meeting) -> Iterator[Write]:
+def stream_writer(store: Literal["file", "none"], meeting: Meeting) -> Iterator[Write]:
     import volstream
 
     names = variable_names(meeting.workload)
-    with volstream.create(str(meeting.folder / "run.h5"), store="none", spill_dir=str(meeting.folder)) as out:
+    with volstream.create(str(meeting.folder / "run.h5"), store=store, spill_dir=str(meeting.folder)) as out:
         if "queue_limit" in meeting.settings:
             out.set_queue_policy("block", int(meeting.settings["queue_limit"]))
         (meeting.folder / "created").touch()
@@ -223,12 +223,14 @@ def swmr_reader(meeting: Meeting) -> Iterator[Read]:
 
 
 WRITERS: dict[str, Callable[[Meeting], AbstractContextManager[Write]]] = {
-    "stream": stream_writer,
+    "stream": partial(stream_writer, "none"),
+    "file": partial(stream_writer, "file"),
     "sst": sst_writer,
     "swmr": swmr_writer,
 }
 READERS: dict[str, Callable[[Meeting], AbstractContextManager[Read]]] = {
     "stream": stream_reader,
+    "file": stream_reader,
     "sst": sst_reader,
     "swmr": swmr_reader,
 }

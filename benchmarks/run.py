@@ -14,7 +14,7 @@ from pathlib import Path
 
 from launch import Launcher
 from measure import Bench, Effort
-from sections import DEFAULT_SECTIONS, SECTIONS, TRANSPORTS, Plan
+from sections import SECTIONS, TRANSPORTS, Plan
 from workloads import NAMED, Workload, parse_workload
 
 
@@ -45,8 +45,8 @@ def _parse_arguments() -> argparse.Namespace:
     add(
         "--sections",
         type=_names_from(SECTIONS),
-        default=DEFAULT_SECTIONS,
-        help=f"{', '.join(SECTIONS)} (default: all but python)",
+        default=list(SECTIONS),
+        help=f"{', '.join(SECTIONS)} (default: all)",
     )
     add(
         "--policy",

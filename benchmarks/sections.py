@@ -5,8 +5,12 @@ import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import history_costs
+import narrowing
 from launch import Outcome, Run
 from measure import Bench, medians
 from table import Cell, Table, at_least, at_most
@@ -28,6 +32,8 @@ TRANSPORTS = {
 STREAM_TARGETS = {"tick": 5, "tail": 5, "frame": 5, "field": 3, "wide": 3}
 FILE_TARGETS = {"tick": 2, "tail": 1.5, "frame": 1, "field": 1, "wide": 2}
 PYTHON_TARGETS = {"tick": 3, "tail": 3, "frame": 3}
+
+PYTHON_FILE_TARGETS = {"tick": 3, "tail": 3}
 
 MANY_SUBSCRIBERS = 8
 ARENA_BYTES = 512 * MIB  # the default
@@ -124,7 +130,14 @@ def alone(plan: Plan) -> Table:
 def replay(plan: Plan) -> Table:
     table = Table("Steps per second reading a finished file from its first step, in the page cache")
     for workload in plan.workloads:
-        _rates(plan, table, plan.runs(workload, "file", replay=True))
+        outcomes = plan.bench.compare(plan.runs(workload, "file", replay=True))
+        for rate, written in zip(
+            medians(outcomes, lambda outcome: outcome.steps_per_s).values(),
+            medians(outcomes, lambda outcome: 1e6 / outcome.writer_wall_us).values(),
+            strict=True,
+        ):
+            table.add_figures(workload.name, {"Replaying": rate, "Writing it, with no subscriber": written})
+            table.add_ratio("Replaying / writing", workload.name, at_least(rate / written, 1))
     return table
 
 
@@ -159,10 +172,23 @@ def python(plan: Plan) -> Table:
     table = Table("Steps per second with Python on both sides")
     for workload in _python_workloads(plan):
         name = workload.name
-        runs = plan.runs(workload, "stream", "sst", "swmr", python_writer=True, python_reader=True)
-        if times := _ratio(_rates(plan, table, runs), "stream", "sst"):
+        runs = plan.runs(workload, "stream", "sst", "file", "swmr", python_writer=True, python_reader=True)
+        rates = _rates(plan, table, runs)
+        if times := _ratio(rates, "stream", "sst"):
             table.add_ratio("Stream only / SST", name, at_least(times, PYTHON_TARGETS.get(name)))
+        if times := _ratio(rates, "file", "swmr"):
+            table.add_ratio("File kept / h5py SWMR", name, at_least(times, PYTHON_FILE_TARGETS.get(name)))
     return table
+
+
+def _in_folder(measure: Callable[[Path, Plan], Table]) -> Callable[[Plan], Table]:
+    """A section that runs in this process."""
+
+    def section(plan: Plan) -> Table:
+        with TemporaryDirectory(dir=plan.bench.launcher.scratch) as folder:
+            return measure(Path(folder), plan)
+
+    return section
 
 
 SECTIONS: dict[str, Callable[[Plan], Table]] = {
@@ -174,8 +200,15 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "memory": memory,
     "python-reader": python_reader,
     "python": python,
+    "narrowing": _in_folder(lambda folder, plan: narrowing.beside_numpy(folder, plan.bench.effort.quick)),
+    "extent": _in_folder(lambda folder, _: narrowing.by_extent(folder)),
+    "history": _in_folder(
+        lambda folder, plan: history_costs.sizes(
+            folder, plan.bench.launcher.binary.with_name("h5stream"), plan.bench.effort.quick
+        )
+    ),
+    "opening": _in_folder(lambda folder, plan: history_costs.opening(folder, plan.bench.effort.quick)),
 }
-DEFAULT_SECTIONS = [name for name in SECTIONS if name != "python"]
 
 
 def _python_workloads(plan: Plan) -> list[Workload]:

@@ -2,9 +2,8 @@
 
 import sys
 
-from matplotlib.figure import Figure
-
 import volstream
+from matplotlib.figure import Figure
 
 PANELS = 4
 

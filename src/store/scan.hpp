@@ -39,6 +39,22 @@ void split_at_zeros(ByteSpan bytes, Data data, Zeros zeros) {
   if (done < bytes.size()) data(Range{done, bytes.size()});
 }
 
+// A short change is usually a few integers of a structure, of which only the low bytes differ. Both ends of
+// `part` differ.
+template <class Changed>
+void for_each_changed_field(ByteSpan before, ByteSpan after, Range part, Changed changed) {
+  constexpr std::size_t kShort = 96;
+  constexpr std::size_t kWorthSkipping = 6;
+  if (part.size() <= kShort) {
+    for (std::size_t at = part.begin, last = part.begin; at < part.end; ++at) {
+      if (before[at] == after[at]) continue;
+      if (at - last > kWorthSkipping) changed(Range{std::exchange(part.begin, at), last + 1});
+      last = at;
+    }
+  }
+  changed(part);
+}
+
 // Calls `changed(range)` in order for the parts where two buffers of one size differ. Parts that are close,
 // for a buffer of that size, are joined, which keeps their number small.
 template <class Changed>
@@ -60,7 +76,7 @@ void for_each_difference(ByteSpan before, ByteSpan after, Changed changed) {
     part.end = std::min<std::uint64_t>(part.end, size);
     while (before[part.begin] == after[part.begin]) ++part.begin;
     while (before[part.end - 1] == after[part.end - 1]) --part.end;
-    changed(part);
+    for_each_changed_field(before, after, part, changed);
   }
 }
 

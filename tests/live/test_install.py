@@ -40,7 +40,8 @@ def test_the_command_the_plugin_and_the_package_use_one_library(prefix):
                 f[str(n)] = n
                 f.flush()
         print([list(step) for step in volstream.follow("run.h5")])
-        print(*{line.split(maxsplit=5)[-1].strip() for line in open("/proc/self/maps") if "libvol_stream.so" in line})
+        mapped = {line.split(maxsplit=5)[-1].strip() for line in open("/proc/self/maps")}
+        print(*(path for path in mapped if "libvol_stream.so" in path))
     """
     environment = os.environ | {"PYTHONPATH": str(next(prefix.glob("lib/python*/site-packages")))}
     steps, library = output_of(

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 import volstream
 
 MIB = 1 << 20
@@ -30,6 +29,10 @@ SUBSCRIBER = """
 
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+
+
+def cpu_ticks(pid):
+    return sum(map(int, Path(f"/proc/{pid}/task/{pid}/stat").read_text().split()[13:15]))
 
 
 def write_steps(out, count, elements=16384):
@@ -120,12 +123,9 @@ def test_an_idle_subscriber_sleeps(python):
     with volstream.create("run.h5"):
         subscriber = python(SUBSCRIBER)
         await_line(subscriber, "subscribed")
-        ticks = lambda: sum(
-            map(int, Path(f"/proc/{subscriber.pid}/task/{subscriber.pid}/stat").read_text().split()[13:15])
-        )  # noqa: E731
-        before = ticks()
+        before = cpu_ticks(subscriber.pid)
         time.sleep(1)  # the span that is measured
-        assert ticks() - before <= 5
+        assert cpu_ticks(subscriber.pid) - before <= 5
 
 
 @STORES

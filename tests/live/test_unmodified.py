@@ -7,7 +7,6 @@ from pathlib import Path
 
 import h5py
 import pytest
-
 import volstream
 
 # Three records of two arrays and a count, flushed in one of several ways.
