@@ -20,8 +20,8 @@ class Catalog {
 
   // The objects whose paths commit() needs.
   void list_owners(std::vector<Named*>& owners) const;
-  // `open` opens the file, if it has to be walked again.
-  void commit(Variables& variables, const Under& root, const std::function<h5::Id()>& open);
+  // `open` opens the file, if it has to be read again.
+  void commit(Variables& variables, const std::function<h5::Id()>& open);
   void abort();
 
   // The datasets that have been resized since forget_resized(), with their committed extents.

@@ -166,7 +166,7 @@ void Stream::describe_changes() {
   if (catalog_) catalog_->list_owners(unresolved_);
   const auto is_resolved = [&](const Named* named) { return variables_.names.is_resolved(*named); };
   if (!std::ranges::all_of(unresolved_, is_resolved)) resolve_names(unresolved_);
-  if (catalog_) catalog_->commit(variables_, root(), [&] { return open_natively(); });
+  if (catalog_) catalog_->commit(variables_, [&] { return open_natively(); });
 }
 
 void Stream::commit_unnumbered() {
