@@ -29,7 +29,7 @@ def blocking(store):
 
 
 def assert_nobody_is_subscribed(out):
-    commit(out, 5)
+    volstream.open("run.h5").close()  # the writer hears of a departure before it greets a later arrival
     pushed = out.bytes_pushed
     commit(out, 5)
     assert out.bytes_pushed == pushed
