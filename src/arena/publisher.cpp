@@ -8,7 +8,9 @@ constexpr std::uint64_t kReclaimEveryBytes = 128 << 10;
 // Small writes share a block of about the size that the last step had, within these bounds.
 constexpr std::uint64_t kMinBlockBytes = 1024;
 constexpr std::uint64_t kMaxSharedBlockBytes = 1 << 20;
+// A stream that needs more than one huge page gets its memory in those.
 constexpr std::uint64_t kPrefaultBytes = 256 << 10;
+constexpr std::uint64_t kLargePrefaultBytes = 2 << 20;
 // With a file to catch up from, unread steps get only this share of the arena, or this many steps. More would
 // make a stopped subscriber cost the writer memory and page faults.
 constexpr std::uint64_t kBacklogShare = 16;
@@ -111,8 +113,9 @@ bool Publisher::open_block(std::uint64_t size) {
   const auto block = take(std::max(size, std::min(roomy, size + memory_.bytes().size() / 8 / kLine * kLine)));
   if (!block) return false;
   if (block->end > prefaulted_) {
-    const std::uint64_t end =
-        std::min<std::uint64_t>(round_up(block->end, kPrefaultBytes), memory_.bytes().size());
+    const std::uint64_t end = std::min<std::uint64_t>(
+        round_up(block->end, block->end > kLargePrefaultBytes ? kLargePrefaultBytes : kPrefaultBytes),
+        memory_.bytes().size());
     memory_.prefault(prefaulted_, end - prefaulted_);
     prefaulted_ = end;
   }

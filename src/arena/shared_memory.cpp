@@ -5,12 +5,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "arena/layout.hpp"
+#include "base/ranges.hpp"
+
 namespace volstream::arena {
 namespace {
 
-// From Linux 5.14, which is later than some C libraries' headers.
+// From Linux 5.14 and 6.1, which are later than some C libraries' headers.
 constexpr int kPopulateRead = 22;
 constexpr int kPopulateWrite = 23;
+constexpr int kCollapse = 25;
+constexpr std::uint64_t kHugePageBytes = 2 << 20;
 
 }  // namespace
 
@@ -32,9 +37,23 @@ Fd read_only_twin(const Fd& memory) {
 }
 
 Mapping::Mapping(const Fd& memory, std::uint64_t size, bool writable) : writable_(writable) {
-  void* address = ::mmap(nullptr, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, memory.get(), 0);
-  if (address == MAP_FAILED) fail_system(errno, "cannot map ", size, " bytes of shared memory");
-  bytes_ = {static_cast<std::byte*>(address), size};
+  // A huge page needs an address that is aligned as its offset is, so there is room to choose one.
+  const auto page = static_cast<std::uint64_t>(::getpagesize());
+  const std::uint64_t slack = size > kHugePageBytes ? kHugePageBytes : 0;
+  void* room = ::mmap(nullptr, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) fail_system(errno, "cannot map ", size, " bytes of shared memory");
+  const std::uint64_t before =
+      slack == 0 ? 0 : (slack - reinterpret_cast<std::uintptr_t>(room) % slack) % slack;
+  std::byte* address = static_cast<std::byte*>(room) + before;
+  if (::mmap(address, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED | MAP_FIXED, memory.get(),
+             0) == MAP_FAILED) {
+    const int error_number = errno;
+    ::munmap(room, size + slack);
+    fail_system(error_number, "cannot map ", size, " bytes of shared memory");
+  }
+  if (before > 0) ::munmap(room, before);
+  if (slack > before) ::munmap(address + round_up(size, page), slack - before);
+  bytes_ = {address, size};
   ::madvise(address, size, MADV_HUGEPAGE);
 }
 
@@ -44,7 +63,14 @@ Mapping::~Mapping() {
 
 void Mapping::prefault(std::uint64_t offset, std::uint64_t size) const {
   const std::uint64_t slack = offset % static_cast<std::uint64_t>(::getpagesize());
-  // Only a hint: where it fails, the pages fault as usual.
+  // These are only hints: where they fail, the pages fault as usual. Most systems give shared memory huge
+  // pages only on this request, which needs a page in each, and they cost a fraction of small ones to set up.
+  const Range huge{round_up(offset, kHugePageBytes), (offset + size) / kHugePageBytes * kHugePageBytes};
+  if (writable_ && !huge.empty()) {
+    for (std::uint64_t at = huge.begin; at < huge.end; at += kHugePageBytes)
+      ::madvise(&bytes_[at], 1, kPopulateWrite);
+    ::madvise(&bytes_[huge.begin], huge.size(), kCollapse);
+  }
   ::madvise(&bytes_[offset - slack], size + slack, writable_ ? kPopulateWrite : kPopulateRead);
 }
 

@@ -77,8 +77,15 @@ void Folder::read(const Payload& payload, std::uint64_t offset, MutableSpan out)
     copy_bytes(out.data(), std::span(payload.memory).subspan(offset, out.size()));
     return;
   }
+  const std::tuple key(payload.segment, payload.part, payload.place.begin, payload.checksum);
+  if (payload.verified && blob_key_ == key && blob_.size() == payload.place.size()) {
+    return copy_bytes(out.data(), std::span(blob_).subspan(offset, out.size()));
+  }
   const bool in_place = payload.verified || out.size() == payload.place.size();
-  if (!in_place) blob_.resize(payload.place.size());
+  if (!in_place) {
+    blob_key_.reset();
+    blob_.resize(payload.place.size());
+  }
   const MutableSpan target = in_place ? out : std::span(blob_);
   if (data_file(payload).read(payload.place.begin + (in_place ? offset : 0), target) != target.size() ||
       (!payload.verified && data_checksum(target) != payload.checksum)) {
@@ -86,7 +93,9 @@ void Folder::read(const Payload& payload, std::uint64_t offset, MutableSpan out)
                    "' fails its checksum"));
   }
   payload.verified = true;
-  if (!in_place) copy_bytes(out.data(), target.subspan(offset, out.size()));
+  if (in_place) return;
+  blob_key_ = key;
+  copy_bytes(out.data(), target.subspan(offset, out.size()));
 }
 
 std::uint64_t Folder::segment_bytes(std::uint64_t segment) const {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <tuple>
 
 #include "store/options.hpp"
 
@@ -86,7 +87,9 @@ class Folder {
   Options options_;
   Permissions like_;
   std::map<std::pair<std::uint64_t, Part>, std::unique_ptr<File>> data_files_;
+  // The last blob that was read whole for a part of it. Its other parts are likely to be next.
   Bytes blob_;
+  std::optional<std::tuple<std::uint64_t, Part, std::uint64_t, std::uint32_t>> blob_key_;
 };
 
 }  // namespace volstream::store

@@ -19,7 +19,12 @@ void Overlay::forget_through(std::uint64_t commits) {
   redone_.erase_if([&](const Redone& redone) { return redone.commits <= commits; });
 }
 
-void Overlay::read(const State& state, std::uint64_t address, MutableSpan out) {
+bool Overlay::read(const State& state, std::uint64_t address, MutableSpan out) {
+  if (const auto [extent, redone] = redone_.find(address);
+      redone != nullptr && address + out.size() <= extent.end) {
+    redone->source.read(*folder_, address, out);
+    return false;
+  }
   const Range range = Range::at(address, out.size());
   const auto paint = [&](Range part, const Source& source) {
     source.read(*folder_, part.begin, slice(out, address, part));
@@ -40,6 +45,7 @@ void Overlay::read(const State& state, std::uint64_t address, MutableSpan out) {
   }
   walk([&](Range part, const Redone& redone) { paint(part, redone.source); },
        [&](Range part) { zero_bytes(slice(out, address, part)); }, paint, skip);
+  return true;
 }
 
 }  // namespace volstream::store

@@ -21,7 +21,8 @@ class Overlay {
   void forget_through(std::uint64_t commits);
 
   // `state` is the one after the last commit that was redone.
-  void read(const State& state, std::uint64_t address, MutableSpan out);
+  // False if every byte came from a redone extent, which no checkpoint changes.
+  bool read(const State& state, std::uint64_t address, MutableSpan out);
 
   template <class Visit>
   void for_each_redone(Visit visit) const {

@@ -243,11 +243,12 @@ ByteSpan Snapshot::seek_step(std::uint64_t step) {
 void Snapshot::read(std::uint64_t address, MutableSpan out) {
   // A checkpoint writes the head before it touches the file. If the head is the same after the read as it was
   // before, the overlay covered every byte that changed.
+  bool used_file = true;
   do {
     retrying([&] {
       try {
         follow_head();
-        overlay_.read(state(), address, out);
+        used_file = overlay_.read(state(), address, out);
       } catch (const Error& error) {
         if (error.fault() != Fault::kDamaged || state().steps > head_.first_step || head_.first_step == 0)
           throw;
@@ -255,7 +256,7 @@ void Snapshot::read(std::uint64_t address, MutableSpan out) {
              "' that is being read is no longer kept");
       }
     });
-  } while (reload_head());
+  } while (used_file && reload_head());
 }
 
 std::uint64_t Snapshot::first_step() {
