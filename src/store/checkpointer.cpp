@@ -241,6 +241,7 @@ void Checkpointer::retain(Retention retention, std::uint64_t steps, std::uint64_
 
 void Checkpointer::seal() {
   Head head = head_.value();
+  heads_->settle(head);  // the head before it would not know the file without its mark
   if (file_.status().size != head.applied.size) {
     file_.resize(head.applied.size);
     folder_.sync(file_);  // before the mark goes, since an unmarked file must be exact
