@@ -18,6 +18,13 @@ std::optional<Header> read_header(File& file, const Mark& mark) {
 }
 
 void write_mark(File& file, Header header, std::uint64_t token, const Mark& mark) {
+  // The header may come from the journal, or from a file that was cut short.
+  const auto read = [&](std::uint64_t offset, MutableSpan out) {
+    zero_bytes(out);
+    header.restore(header.offset + offset, out);
+  };
+  if (mark.locate(read, header.bytes.size()) != Range{0, header.bytes.size()})
+    fail(Fault::kDamaged, "the file or its history is damaged: there is no valid header to mark");
   mark.apply(header.bytes, token);
   file.write(header.offset, header.bytes);
 }

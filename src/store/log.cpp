@@ -27,6 +27,12 @@ std::optional<OpenedSegment> open_segment(const Folder& folder, std::uint64_t id
   return OpenedSegment{std::move(records), std::move(state), previous_chain};
 }
 
+// Checks and checkpoints take as long as the extents are large. Both lists ascend.
+void check_within(const Extents& extents, std::uint64_t end) {
+  if (!extents.journaled.empty() && extents.journaled.back().range.end > end) Decoder::malformed();
+  if (!extents.direct.empty() && extents.direct.back().range.end > end) Decoder::malformed();
+}
+
 }  // namespace
 
 void Commit::encode(Encoder& out, bool is_step, std::uint64_t size, ExtentWriter& extents,
@@ -116,6 +122,7 @@ const Commit* LogCursor::peek_in_segment() {
     const auto body = records_ ? records_->next() : std::nullopt;
     if (!body) return nullptr;
     commit_.decode(*body, state_.segment, false);
+    check_within(commit_.extents, std::max(state_.high_water, commit_.size));
     peeked_ = true;
   }
   return &commit_;
