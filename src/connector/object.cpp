@@ -11,7 +11,16 @@ bool is_native(hid_t connector) {
   return value == H5VL_NATIVE_VALUE;
 }
 
+// HDF5 closes one of several opens of a written file only if it finds an id for it, so it is lent one.
+void close_without_id(void* native_file) {
+  file_of_every_id = native_file;
+  close_quietly(bare_file(native_file));
+  file_of_every_id = nullptr;
+}
+
 }  // namespace
+
+thread_local void* file_of_every_id = nullptr;
 
 void close_quietly(const Under& under) {
   const h5::Quiet quiet;
@@ -131,15 +140,21 @@ void OpenFile::check_movable() const {
 void OpenFile::leave() {
   end_native_open();
   std::vector<std::pair<Object*, Whereabouts>> found;
+  const auto file_number = root_.info().fileno;
   // Looking for a path can make handles of its own, which are gone again by the time that it returns.
   for (Object* object : std::vector(handles_.begin(), handles_.end())) {
     const Under& under = object->under;
-    if (object->stale || under.type == H5I_FILE || under.file() != native_file_) continue;
+    if (object->stale || under.type == H5I_FILE || under.info().fileno != file_number) continue;
     found.emplace_back(
         object,
-        Whereabouts{under.path(), under.type == H5I_ATTR ? std::optional(under.attribute_name(under.self()))
-                                                         : std::nullopt});
+        Whereabouts{under.path(),
+                    under.type == H5I_ATTR ? std::optional(under.attribute_name(under.self())) : std::nullopt,
+                    nullptr});
   }
+  std::set<void*> without_id;
+  for (auto& [object, whereabouts] : found) without_id.insert(whereabouts.file = object->under.file());
+  for (const Object* object : handles_) without_id.erase(object->under.object);
+  for (void* file : without_id) close_without_id(file);
   if (stream) root_.flush_file();
   for (auto& [object, whereabouts] : found) {
     object->stale = std::make_unique<Whereabouts>(std::move(whereabouts));
@@ -164,7 +179,7 @@ void OpenFile::enter(const std::shared_ptr<driver::Medium>& medium) {
   const auto has_id =
       std::ranges::find(handles_, old_file, [](const Object* object) { return object->under.object; });
   if (has_id == handles_.end()) {
-    close_quietly({file, connector_, H5I_FILE});  // the root keeps it open
+    close_without_id(file);  // the root keeps it open
   } else {
     Object& object = **has_id;
     close_quietly(object.under);
@@ -202,7 +217,7 @@ void OpenFile::follow(Object& object) {
 std::vector<void*> OpenFile::older_generations() const {
   std::set<void*> files;
   for (const Object* object : handles_) {
-    if (object->stale) files.insert(object->under.file());
+    if (object->stale) files.insert(object->stale->file);
   }
   files.erase(native_file_);
   return {files.begin(), files.end()};

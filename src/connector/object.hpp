@@ -20,6 +20,7 @@ class Follower;
 struct Whereabouts {
   std::string path;  // empty if it had none
   std::optional<std::string> attribute;
+  void* file;  // the native file that it is still in
 };
 
 struct Object {
@@ -130,6 +131,9 @@ class OpenFile final : public Opening {
   mutable Under native_root_;  // keeps the last open_natively() open after its id has been closed
   void* native_file_ = nullptr;
 };
+
+// While this is set, HDF5 is told that every file id of this connector stands for this native file.
+extern thread_local void* file_of_every_id;
 
 // For what is left of a generation that nobody wants. Its errors are of no use to anyone.
 void close_quietly(const Under& under);

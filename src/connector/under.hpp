@@ -31,6 +31,7 @@ struct Under {
 
   // The absolute path of a name relative to this object, or empty if this has none.
   [[nodiscard]] std::string path_of(const char* name) const;
+  // HDF5 takes that file to have an id from then on, so it stays open until it is closed as a file.
   [[nodiscard]] void* file() const;
 
   // For datasets and attributes.

@@ -73,6 +73,7 @@ void* unwrap_object(void* wrapper) {
 void* get_object(const void* wrapper) {
   if (is_bare_file(wrapper)) return const_cast<void*>(wrapper);  // NOLINT(*-const-cast)
   const Object& object = *static_cast<const Object*>(wrapper);
+  if (object.under.type == H5I_FILE && file_of_every_id != nullptr) return file_of_every_id;
   return object.file->is_over_native() ? object.under.object
                                        : H5VLget_object(object.under.object, object.under.connector);
 }
