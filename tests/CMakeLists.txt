@@ -14,3 +14,9 @@ endfunction()
 
 add_test_folder(store)
 add_test_folder(arena vol_stream_arena)
+
+if(NOT VOL_STREAM_SANITIZE)
+  add_test_folder(api vol_stream)
+  # The work is done in the libraries, and optimising this many assertions is slow.
+  target_compile_options(api_test PRIVATE -O0)
+endif()
