@@ -18,7 +18,7 @@ unexport HDF5_VOL_CONNECTOR
 SANITIZERS := address,undefined thread
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
-.PHONY: all demo test test-build test-sanitizers lint format bench install clean
+.PHONY: all demo test test-build test-sanitizers test-fuzz lint format bench install clean
 .NOTPARALLEL:
 
 all: $(ENV)/.build-packages
@@ -34,7 +34,7 @@ test-build: $(ENV)/.test-packages
 	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=ON
 	cmake --build "$(BUILD)/main"
 
-test: test-build test-sanitizers
+test: test-build test-sanitizers test-fuzz
 	ctest --test-dir "$(BUILD)/main" -j$(JOBS) --output-on-failure --no-tests=error --progress
 	pytest -q
 
@@ -47,12 +47,15 @@ test-sanitizers: $(ENV)/.test-packages
 	  setarch -R ctest --test-dir "$$folder" -j$(JOBS) --output-on-failure --no-tests=error --progress || exit 1; \
 	done
 
+test-fuzz: $(ENV)/.test-packages
+	tests/fuzz/run.sh "$(BUILD)/fuzz"
+
 lint: test-build
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff check
 	ruff format --check
 	mypy
-	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -hide-progress -source-filter '^(?!.*/\.env/)'
+	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -source-filter '^(?!.*/\.env/)'
 
 format: $(ENV)/.test-packages
 	clang-format -i $(SOURCES)

@@ -94,7 +94,7 @@ h5::Id plain_type(const Form& form) {
   h5::Id type;
   if (kind == 'b') {
     type = h5::Id(H5Tenum_create(H5T_NATIVE_INT8), kBuilding);
-    for (const std::int8_t value : {0, 1})
+    for (const std::int8_t value : std::array<std::int8_t, 2>{0, 1})
       h5::check(H5Tenum_insert(type, value == 0 ? "FALSE" : "TRUE", &value), kBuilding);
   } else if (kind == 'c') {
     const h5::Id part = number_type(form.code[0], 'f', form.size / 2);

@@ -216,7 +216,8 @@ class File:
         schema = {entry[0]: entry for entry in self._core.schema()}
         missing = [path for path in names if path not in schema]
         names.clear()
-        if missing:
+        # A writer with no file that died has left no schema to check against.
+        if missing and self.state != "crashed":
             known = ", ".join(list(schema)[:8]) + (", ..." if len(schema) > 8 else "")
             raise KeyError(
                 f"{self.path!r} has no {', '.join(map(repr, missing))}; it has {known or 'nothing'}. "

@@ -15,7 +15,7 @@ bool is_replaceable(Stream& stream, const Under& location, const H5VL_loc_params
 void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char* name, hid_t type,
                        hid_t space, hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
   return h5::guarded("attr_create", [&] {
-    const Object& location = current(wrapper);
+    Object& location = current(wrapper);
     const auto create_as = [&](const char* as) {
       return call_under<H5VLattr_create>(location.under, place, as, type, space, creation, access, transfer,
                                          nullptr);
@@ -26,7 +26,7 @@ void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char
                 "cannot replace '", name, "'");
     };
     return create(location, H5I_ATTR, [&]() -> void* {
-      Stream* stream = location.file->stream.get();
+      Stream* stream = stream_of(location);
       if (stream != nullptr && is_replaceable(*stream, location.under, *place, name)) {
         // A trial under another name shows that the new one can be made, so a create that fails loses
         // nothing.
@@ -51,7 +51,7 @@ void* open_attribute(void* wrapper, const H5VL_loc_params_t* place, const char* 
   if (!as_it_is(wrapper).file->is_anchored())
     return forward_open<H5VLattr_open, H5I_ATTR>(wrapper, place, name, access, transfer, request);
   return h5::guarded("attr_open", [&]() -> void* {
-    const Object& location = current(wrapper);
+    Object& location = current(wrapper);
     void* opened = location.under.open_attribute(*place, name, access, transfer);
     return opened == nullptr ? nullptr : location.file->wrap(opened, H5I_ATTR);
   });
@@ -73,7 +73,7 @@ herr_t write(void* wrapper, hid_t type, const void* buffer, hid_t transfer, void
 herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_attr_specific_args_t* args,
                 hid_t transfer, void** request) {
   return h5::guarded("attr_specific", [&] {
-    const Object& location = current(wrapper);
+    Object& location = current(wrapper);
     const auto native = [&] { return forward<H5VLattr_specific>(wrapper, place, args, transfer, request); };
     if (args->op_type == H5VL_ATTR_ITER) return iterating(location, native);
     if (args->op_type == H5VL_ATTR_EXISTS || !location.file->stream) return native();

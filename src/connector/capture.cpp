@@ -167,6 +167,7 @@ ByteSpan Capture::finish(std::uint64_t wall_time_ns, h5::Indices logical_ids) {
   if (!stored_ && !has_audience) return {};
   if (!shrunk_.empty()) {
     std::vector<std::size_t> ranks;
+    ranks.reserve(written_.size());
     for (const VariablePointer& variable : written_) ranks.push_back(variable->extent.dims.size());
     builder_.drop_payloads(shrunk_, ranks);
   }

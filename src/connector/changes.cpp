@@ -23,11 +23,28 @@ void capture_copy(Stream& stream, const Under& copy) {
 
 }  // namespace
 
+Stream* locate_stream(Object& object) {
+  const OpenFile& file = *object.file;
+  if (!object.is_located && file.stream) {
+    if (const H5O_info2_t info = object.under.info(); !file.stream->holds(info)) {
+      object.linked_file = info.fileno;
+      object.linked_stream = Stream::with_file_number(info.fileno);
+    }
+  }
+  object.is_located = true;
+  if (!object.linked_file) return file.stream.get();
+  Stream* stream = object.linked_stream.get();
+  if (stream != nullptr && stream->file_number() != object.linked_file) {
+    fail(Fault::kState, "a step of '", stream->path(),
+         "' was aborted after this object was opened through a link; open it again");
+  }
+  // Once its own ids are closed, a stream has no more steps, and commits what is left when the link lets go.
+  return stream != nullptr && stream->is_open() ? stream : nullptr;
+}
+
 const VariablePointer& attach_variable(Stream& stream, Object& object) {
-  if (!object.is_elsewhere) {
-    const H5O_info2_t info = object.under.info();
-    object.is_elsewhere = !stream.holds(info);
-    if (!object.is_elsewhere) object.variable = stream.variables().of(stream.root(), object.under, info);
+  if (const H5O_info2_t info = object.under.info(); stream.holds(info)) {
+    object.variable = stream.variables().of(stream.root(), object.under, info);
   }
   return object.variable;
 }
@@ -37,8 +54,7 @@ void note_created(Stream& stream, Object& object, hid_t creation) {
   // Until a link has changed, nothing has been deleted, and no address is used twice.
   if (!is_variable && stream.variables().names.epoch() == 1) return;
   const H5O_info2_t info = object.under.info();
-  object.is_elsewhere = !stream.holds(info);
-  if (object.is_elsewhere) return;
+  if (!stream.holds(info)) return;
   if (!is_variable) return stream.variables().names.forget(h5::address_of(info.token));
   object.variable = stream.variables().created(stream.root(), object.under, info, creation);
   object.variable->created_serial = stream.in_explicit_step() ? stream.step_serial() : 0;

@@ -5,7 +5,14 @@
 
 namespace volstream::connector {
 
-// The variable of a dataset or attribute handle, or null if it is not in the stream's own file.
+Stream* locate_stream(Object& object);
+
+// The stream that a change to the object belongs to, if any. Through a link, that is not its handle's file's.
+inline Stream* stream_of(Object& object) {
+  return object.is_located && !object.linked_file ? object.file->stream.get() : locate_stream(object);
+}
+
+// The variable of a dataset or attribute handle.
 const VariablePointer& attach_variable(Stream& stream, Object& object);
 
 inline const VariablePointer& variable_of(Stream& stream, Object& object) {

@@ -39,8 +39,8 @@ void* create_dataset(void* wrapper, const H5VL_loc_params_t* place, const char* 
                      hid_t space, hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
   return h5::guarded("dataset_create", [&] {
     std::optional<h5::KeptErrors> errors;
-    const Object& location = current(wrapper);
-    Stream* stream = location.file->stream.get();
+    Object& location = current(wrapper);
+    Stream* stream = stream_of(location);
     if (stream != nullptr) before_creating(*stream, location.under, name);
     const bool replaces = stream != nullptr && is_replaceable(*stream, location.under, name);
     const h5::Id unallocated =
@@ -90,7 +90,7 @@ class Unwrapped {
 
 // Whether the dataset's elements only pass through.
 bool is_unstored(Object& object) {
-  Stream* stream = object.file->stream.get();
+  Stream* stream = stream_of(object);
   return stream != nullptr && !stream->is_stored() && variable_of(*stream, object);
 }
 
@@ -116,9 +116,15 @@ herr_t read(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spa
 // With no file, the capture is the write: one with bad arguments changes nothing, and the step can go on.
 template <class Record>
 void capture_write(Object& object, Record record) {
-  Stream* stream = object.file->stream.get();
+  Stream* stream = stream_of(object);
   if (stream == nullptr) return;
   const auto capture = [&] {
+    // A commit flushes only the chunk caches of the stream's own opens.
+    if (stream->medium()->is_linked) {
+      H5VL_dataset_specific_args_t flush{.op_type = H5VL_DATASET_FLUSH, .args = {.flush = {H5I_INVALID_HID}}};
+      h5::check(call_under<H5VLdataset_specific>(object.under, &flush, H5P_DATASET_XFER_DEFAULT, nullptr),
+                "cannot flush a dataset");
+    }
     const VariablePointer& variable = variable_of(*stream, object);
     if (variable && stream->capture() != nullptr) record(*stream->capture(), variable);
   };
@@ -130,7 +136,7 @@ void capture_write(Object& object, Record record) {
 }
 
 void apply_write_rule(Object& object) {
-  Stream* stream = object.file->stream.get();
+  Stream* stream = stream_of(object);
   if (stream != nullptr && stream->rules() != nullptr && object.variable)
     after_writing(*stream, *object.variable);
 }
@@ -141,7 +147,7 @@ herr_t write(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_sp
     std::size_t unstored = 0;
     for (void* wrapper : std::span(wrappers, count)) {
       Object& object = current(wrapper);
-      if (object.file->stream) object.file->stream->begin_change(false);
+      if (Stream* stream = stream_of(object)) stream->begin_change(false);
       unstored += is_unstored(object) ? 1 : 0;
     }
     if (unstored == 0) {
@@ -194,8 +200,9 @@ herr_t specific(void* wrapper, H5VL_dataset_specific_args_t* args, hid_t transfe
   return h5::guarded("dataset_specific", [&] {
     if (args->op_type == H5VL_DATASET_REFRESH && refresh_file(wrapper)) return 0;
     Object& object = current(wrapper);
-    if (args->op_type == H5VL_DATASET_SET_EXTENT && object.file->stream)
-      return set_extent(object, *object.file->stream, args, transfer);
+    if (Stream* stream = args->op_type == H5VL_DATASET_SET_EXTENT ? stream_of(object) : nullptr) {
+      return set_extent(object, *stream, args, transfer);
+    }
     const herr_t result = forward<H5VLdataset_specific>(wrapper, args, transfer, request);
     return args->op_type == H5VL_DATASET_FLUSH ? after_flush(object, result) : result;
   });
@@ -208,9 +215,10 @@ herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void*
     if (args->op_type == H5VL_NATIVE_DATASET_FORMAT_CONVERT) return change(object, native);
     if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_ITER) return iterating(object, native);
     if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_READ && is_unstored(object)) refuse_reading();
-    if (args->op_type != H5VL_NATIVE_DATASET_CHUNK_WRITE || !object.file->stream) return native();
+    Stream* stream = args->op_type == H5VL_NATIVE_DATASET_CHUNK_WRITE ? stream_of(object) : nullptr;
+    if (stream == nullptr) return native();
 
-    object.file->stream->begin_change(false);
+    stream->begin_change(false);
     if (!is_unstored(object) && native() < 0) return -1;
     const auto& chunk = static_cast<H5VL_native_dataset_optional_args_t*>(args->args)->chunk_write;
     capture_write(object, [&](Capture& capture, const VariablePointer& variable) {

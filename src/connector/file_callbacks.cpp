@@ -82,7 +82,7 @@ herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, 
       return by_name(*args, transfer);
     if (is_bare_file(wrapper))
       return call_under<H5VLfile_specific>(bare_file(wrapper), args, transfer, nullptr);
-    const Object& object = current(wrapper);
+    Object& object = current(wrapper);
     const herr_t result = call_under<H5VLfile_specific>(object.under, args, transfer, nullptr);
     if (args->op_type == H5VL_FILE_FLUSH) return after_flush(object, result);
     if (args->op_type == H5VL_FILE_REOPEN && result >= 0) {
@@ -94,7 +94,7 @@ herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, 
 
 herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
   return h5::guarded("file_optional", [&] {
-    const Object& object = current(wrapper);
+    Object& object = current(wrapper);
     if (const auto operation = operation_numbered(args->op_type)) {
       reached_connector = true;
       perform(*operation, *object.file, args->args);

@@ -14,7 +14,7 @@ herr_t create_link(H5VL_link_create_args_t* args, void* wrapper, const H5VL_loc_
                    hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
   return h5::guarded("link_create", [&] {
     const bool is_hard = args->op_type == H5VL_LINK_CREATE_HARD;
-    const Object& location = current(wrapper != nullptr ? wrapper : args->args.hard.curr_obj);
+    Object& location = current(wrapper != nullptr ? wrapper : args->args.hard.curr_obj);
     H5VL_link_create_args_t unwrapped = *args;
     if (is_hard) unwrapped.args.hard.curr_obj = under_or_null(args->args.hard.curr_obj);
     const auto native = [&] {
@@ -31,7 +31,7 @@ template <auto kCall, bool kKeepsSource>
 herr_t relink(void* source, const H5VL_loc_params_t* from, void* destination, const H5VL_loc_params_t* to,
               hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
   return h5::guarded("link_move", [&] {
-    const Object& location = current(destination != nullptr ? destination : source);
+    Object& location = current(destination != nullptr ? destination : source);
     const auto native = [&] {
       return kCall(under_or_null(source), from, under_or_null(destination), to, location.under.connector,
                    creation, access, transfer, nullptr);

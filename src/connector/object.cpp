@@ -1,5 +1,6 @@
 #include "connector/object.hpp"
 
+#include "connector/forward.hpp"
 #include "driver/driver.hpp"
 
 namespace volstream::connector {
@@ -168,6 +169,7 @@ void OpenFile::enter(const std::shared_ptr<driver::Medium>& medium) {
     return H5VLfile_open(recipe_->name.c_str(), recipe_->flags, recipe_->access, H5P_DATASET_XFER_DEFAULT,
                          nullptr);
   });
+  file_for_new_id = nullptr;  // it may name a closed file whose address this one now has
   // Without this, variable-length data cannot be read.
   H5VL_optional_args_t post_open{.op_type = H5VL_NATIVE_FILE_POST_OPEN, .args = nullptr};
   h5::check(H5VLfile_optional(file, connector_, &post_open, H5P_DATASET_XFER_DEFAULT, nullptr),

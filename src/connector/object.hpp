@@ -31,7 +31,10 @@ struct Object {
   OpenFile* file;
   VariablePointer variable;  // set by the first change through this handle
   std::unique_ptr<Whereabouts> stale;
-  bool is_elsewhere = false;  // in a file that this one links to
+  bool is_located = false;  // the next two are known
+  // If a link or a mount led to another file: the number of its file, and that file's stream if any.
+  std::optional<std::uint64_t> linked_file;
+  std::shared_ptr<Stream> linked_stream;
   // HDF5 also wraps a file for its own use. That wrapper is no handle, and stays with its generation.
   std::optional<std::list<Object*>::iterator> handle;
 };

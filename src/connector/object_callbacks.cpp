@@ -40,7 +40,7 @@ namespace {
 template <auto kCall, H5I_type_t kType, class... Arguments>
 void* create_named(void* wrapper, const H5VL_loc_params_t* place, const char* name, Arguments... arguments) {
   return h5::guarded("create", [&] {
-    const Object& location = current(wrapper);
+    Object& location = current(wrapper);
     if (location.file->stream) before_creating(*location.file->stream, location.under, name);
     void* created =
         create(location, kType, [&] { return call_under<kCall>(location.under, place, name, arguments...); });
@@ -88,7 +88,7 @@ herr_t datatype_specific(void* wrapper, H5VL_datatype_specific_args_t* args, hid
 void* open_object(void* wrapper, const H5VL_loc_params_t* place, H5I_type_t* type, hid_t transfer,
                   void** /*request*/) {
   return h5::guarded("object_open", [&]() -> void* {
-    const Object& location = current(wrapper);
+    Object& location = current(wrapper);
     void* opened = call_under<H5VLobject_open>(location.under, place, type, transfer, nullptr);
     return opened == nullptr ? nullptr : location.file->wrap(opened, *type);
   });
@@ -98,7 +98,7 @@ herr_t copy_object(void* source, const H5VL_loc_params_t* from, const char* sour
                    const H5VL_loc_params_t* to, const char* name, hid_t options, hid_t links, hid_t transfer,
                    void** /*request*/) {
   return h5::guarded("object_copy", [&] {
-    const Object& location = current(destination);
+    Object& location = current(destination);
     if (location.file->stream) before_creating(*location.file->stream, location.under, name);
     const auto native = [&] {
       return H5VLobject_copy(current(source).under.object, from, source_name, location.under.object, to, name,

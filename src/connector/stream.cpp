@@ -47,6 +47,11 @@ std::shared_ptr<Stream> Stream::find(const std::string& path) {
   return nullptr;
 }
 
+std::shared_ptr<Stream> Stream::with_file_number(std::uint64_t number) {
+  const auto found = std::ranges::find(open_streams(), number, &Stream::file_number_);
+  return found == open_streams().end() ? nullptr : (*found)->shared_from_this();
+}
+
 Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock)
     : path_(std::move(path)),
       settings_(std::move(settings)),
@@ -195,7 +200,8 @@ void Stream::commit(bool flush) {
   const std::uint64_t wall_time_ns = wall_time_ns_ != 0 ? wall_time_ns_ : wall_time_now_ns();
   // A stream with no file is flushed only so that a later abort can come back here, and the catalog can
   // restore extents without that.
-  const bool flushes = flush && (writer_ ? changed_ : structure_changed_);
+  // One with a file is always flushed, since a path through another file's link can change it unseen.
+  const bool flushes = flush && (writer_ || structure_changed_);
   try {
     if (flush) describe_changes();
     if (flushes) flush_native();
@@ -353,7 +359,7 @@ void Stream::close() noexcept {
     // NOLINTBEGIN(bugprone-unused-return-value)
     (void)rendezvous_.release();
     (void)writer_.release();
-    (void)new std::shared_ptr<arena::Publisher>(std::move(publisher_));
+    (void)new (std::nothrow) std::shared_ptr<arena::Publisher>(std::move(publisher_));
     // NOLINTEND(bugprone-unused-return-value)
     return;
   }

@@ -35,6 +35,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Null unless this process is writing the file at the real path `path`.
   static std::shared_ptr<Stream> find(const std::string& path);
 
+  static std::shared_ptr<Stream> with_file_number(std::uint64_t number);
+
   // Claims the file, and recovers it if need be. It is then opened natively on medium(), and start() follows.
   Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock);
   Stream(const Stream&) = delete;
@@ -49,6 +51,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   [[nodiscard]] const std::shared_ptr<driver::WriterMedium>& medium() const { return medium_; }
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] bool is_stored() const { return settings_.stored; }
+  [[nodiscard]] bool is_open() const { return !openings_.empty(); }
+  [[nodiscard]] std::uint64_t file_number() const { return file_number_; }
   [[nodiscard]] bool is_forked() const { return origin_.forked(); }
   [[nodiscard]] std::uint64_t steps() const { return steps_; }
   [[nodiscard]] H5F_step_status_t status() const;
@@ -130,7 +134,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Variables variables_;
   std::optional<Capture> capture_;
   std::vector<Opening*> openings_;
-  unsigned long file_number_ = 0;  // NOLINT(*-runtime-int): as H5O_info2_t has it
+  std::uint64_t file_number_ = 0;
   std::vector<Named*> unresolved_;
 
   std::uint64_t steps_ = 0;

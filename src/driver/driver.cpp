@@ -15,6 +15,7 @@ constexpr H5FD_class_value_t kDriverValue = 1091;
 struct Binding {
   std::string name;
   std::weak_ptr<Medium> medium;
+  bool is_inherited = false;
 };
 
 struct Handle : H5FD_t {
@@ -59,6 +60,7 @@ H5FD_t* open(const char* name, unsigned flags, hid_t access, haddr_t /*maxaddr*/
       handle->medium = open_other_file(name, (flags & H5F_ACC_RDWR) != 0);
       handle->is_plain_file = dynamic_cast<SnapshotMedium*>(handle->medium.get()) == nullptr;
     }
+    handle->medium->is_linked |= std::exchange(handle->binding.is_inherited, true);
     ++handle->medium->handles;
     return handle.release();
   });

@@ -32,6 +32,7 @@ class Medium {
   // Runs when HDF5 closes its last handle. It must not throw, or call HDF5.
   std::function<void()> on_last_close;
   int handles = 0;
+  bool is_linked = false;  // HDF5 has opened it by itself, for an external link or a virtual dataset
 };
 
 // Bytes kept in memory, over whatever is under them.

@@ -26,6 +26,8 @@ std::unique_ptr<File> open_locked(const std::string& path, Writer::Mode mode, co
   return file;
 }
 
+bool is_log(const std::string& name) { return name.ends_with(".log"); }
+
 // Keeps the holes most likely to be written: the largest, and the last in the file.
 RangeSet likeliest_holes(const RangeSet& holes, std::size_t count) {
   std::vector<Range> all;
@@ -55,7 +57,7 @@ Writer::Writer(const std::string& path, Mode mode, const Options& options)
     folder_.remove_all();
     // Truncating an empty file would make ext4 flush it at close.
     if (file_->status().size != 0) file_->resize(0);
-  } else if (found) {
+  } else if (found || std::ranges::any_of(options.files->list(folder_.path()), is_log)) {
     adopt_journal();
   }
   if (!background_) {

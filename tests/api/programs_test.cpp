@@ -207,6 +207,25 @@ TEST_P(Programs, ClosingTheFileEndsAnotherThreadsWaitForItsQueue) {
 
 using StoredPrograms = ApiTest;
 
+TEST_F(StoredPrograms, AWriteThroughALinkJoinsTheStepOfTheFileThatItReaches) {
+  const Id file = create_counting(1);
+  const Id reader = subscriber({"/x"});
+  const Id index = H5Fcreate((folder_ / "index.h5").c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access());
+  ASSERT_OK(H5Lcreate_external(path_.c_str(), "/x", index, "linked", H5P_DEFAULT, H5P_DEFAULT));
+  const Id linked = H5Dopen2(index, "linked", H5P_DEFAULT);
+  in_step(file, [&] { append(linked, {1}); });
+  EXPECT_EQ(read(open(), "x"), iota(2));
+  EXPECT_EQ(acquire(reader).paths, (Paths{{"/x", cells({1}, 1)}}));
+}
+
+TEST_F(StoredPrograms, AWriteThroughALinkToTheSameFileIsInItsStep) {
+  const Id file = create_counting(1);
+  ASSERT_OK(H5Lcreate_external(path_.c_str(), "/x", file, "linked", H5P_DEFAULT, H5P_DEFAULT));
+  const Id linked = H5Dopen2(file, "linked", H5P_DEFAULT);
+  in_step(file, [&] { append(linked, {1}); });
+  EXPECT_EQ(read(open(), "x"), iota(2));
+}
+
 TEST_F(StoredPrograms, SwmrModeCommitsStepsButCannotAbort) {
   const Id list = access();
   H5Pset_libver_bounds(list, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST);

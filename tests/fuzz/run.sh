@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the journal fuzzer and runs it briefly. Further arguments go to libFuzzer: -max_total_time=3600, say.
-# It needs clang++ with compiler-rt on PATH (or as FUZZ_CXX), and xxHash and zlib-ng under CMAKE_PREFIX_PATH.
+# It needs clang++-21 with compiler-rt on PATH (or as FUZZ_CXX), and xxHash and zlib-ng under CMAKE_PREFIX_PATH.
 set -euo pipefail
 
 if [ $# -eq 0 ]; then
@@ -10,7 +10,7 @@ fi
 root=$(cd "$(dirname "$0")/../.." && pwd)
 prefix=${CMAKE_PREFIX_PATH:-$root/.env}
 prefix=${prefix%%:*}
-compiler=("${FUZZ_CXX:-clang++}" -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined
+compiler=("${FUZZ_CXX:-clang++-21}" -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined
   -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -I"$root/src" -I"$root/tests" -idirafter "$prefix/include")
 mkdir -p "$1"
 cd "$1"

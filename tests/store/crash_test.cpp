@@ -128,7 +128,8 @@ TEST_P(StoreCrash, RecoverySurvivesAKillOrAPowerCutOfItsOwn) {
   run_workload(model, small_options(disk), durable);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, StoreCrash, ::testing::Range<std::uint64_t>(1, 5));
+// With the last two, a writer is killed between writing its last head and syncing it.
+INSTANTIATE_TEST_SUITE_P(Seeds, StoreCrash, ::testing::Values<std::uint64_t>(1, 2, 3, 4, 20, 116));
 
 // The power-cut test must be able to fail: without the syncs of any one kind of file, it does.
 class MissingSync : public ::testing::TestWithParam<std::string> {};
@@ -183,6 +184,19 @@ TEST(StoreFailure, AFullDiskOrAnIoErrorAtAnyCallIsReportedAndLosesNoCommit) {
     }
     EXPECT_GT(failing_call, 100U);
   }
+}
+
+TEST(StoreFailure, AJournalThatLostAHeadIsSetAsideRatherThanDeleted) {
+  SimulatedDisk disk;
+  Model model(3, 20'000);
+  std::size_t durable = 0;
+  run_workload(model, small_options(disk), durable);
+  disk.remove(kPath + ".steps/head.0");
+  const std::size_t files = disk.paths().size();
+  Writer writer(kPath, Writer::Mode::kOpen, small_options(disk));
+  writer.commit();
+  const auto is_aside = [](const std::string& path) { return path.find(".stale-") != std::string::npos; };
+  EXPECT_EQ(std::size_t(std::ranges::count_if(disk.paths(), is_aside)), files - 1);
 }
 
 TEST(StoreFailure, WritingGoesOnAfterAnAbortOnceThereIsSpace) {
