@@ -1,4 +1,4 @@
-"""What every Python test shares. `h5stream` and the examples come from PATH, and `volstream` from PYTHONPATH."""
+"""What every Python test shares. Programs come from PATH, and `volstream` from PYTHONPATH."""
 
 import os
 import subprocess

@@ -28,7 +28,7 @@ class Counter {
   // the raiser sees that it sleeps.
   void raise_to(std::uint32_t count) {
     count_.store(count);
-    if (sleeping_.load() && sleeping_.exchange(false)) futex(FUTEX_WAKE, 1);
+    if (sleeping_.load()) futex(FUTEX_WAKE, 1);
   }
 
   // Returns the count once it is no longer `seen`.
@@ -38,6 +38,7 @@ class Counter {
       if (std::chrono::steady_clock::now() < spin_until) continue;
       sleeping_.store(true);
       if (count_.load() == seen) futex(FUTEX_WAIT, seen);
+      sleeping_.store(false);
     }
     return count_.load();
   }

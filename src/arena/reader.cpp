@@ -188,8 +188,13 @@ Reader::Result Reader::wait_for(std::uint64_t step, const Deadline& deadline) {
     if (!last_look) connection_->seat().sleep_ticket.fetch_add(1);
     if (committed()) return Result::kAbsent;
     if (last_look) return gone ? Result::kEnded : Result::kTimeout;
-    connection_->socket.wait(false, deadline);
-    if (in_ring()) return Result::kAbsent;
+    const auto due = rhythm_.window_of(step);
+    const bool expects = due && Clock::now() < due->closes;
+    connection_->socket.wait(false, expects ? std::min(deadline, Deadline::at(due->opens)) : deadline);
+    if (in_ring() || (expects && Clock::now() >= due->opens && spin_until(in_ring, due->closes))) {
+      rhythm_.arrived(step, Clock::now());
+      return Result::kAbsent;
+    }
   }
 }
 

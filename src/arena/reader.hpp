@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "arena/rendezvous.hpp"
+#include "arena/rhythm.hpp"
 #include "arena/shared_memory.hpp"
 #include "arena/socket.hpp"
 
@@ -102,6 +103,7 @@ class Reader {
   std::uint64_t prefaulted_ = 0;
   std::uint64_t answered_ticket_ = 0;
   std::optional<Bytes> schema_;
+  Rhythm rhythm_;
   bool gone_ = false;
 };
 

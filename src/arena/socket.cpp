@@ -107,8 +107,9 @@ Socket::Result Socket::receive(Packet& packet) const {
 
 void Socket::wait(bool to_send, const Deadline& deadline) const {
   pollfd watched{.fd = fd(), .events = short(to_send ? POLLOUT : POLLIN), .revents = 0};
-  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(deadline.remaining());
-  if (::poll(&watched, 1, int(timeout.count())) <= 0) check_interruption();
+  const std::int64_t nanoseconds = std::chrono::nanoseconds(deadline.remaining()).count();
+  const timespec timeout{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+  if (::ppoll(&watched, 1, &timeout, nullptr) <= 0) check_interruption();
 }
 
 }  // namespace volstream::arena

@@ -23,6 +23,8 @@ class Deadline {
   static Deadline never() { return Deadline(Clock::time_point::max()); }
   static Deadline now() { return Deadline(Clock::time_point::min()); }
 
+  static Deadline at(Clock::time_point time) { return Deadline(time); }
+
   static Deadline after_ms(std::uint64_t timeout_ms) {
     constexpr std::uint64_t kCentury = 100ULL * 365 * 24 * 3600 * 1000;
     if (timeout_ms == 0) return now();
@@ -51,9 +53,7 @@ class Deadline {
 // Tries `ready` for a few tens of microseconds, which is about what a sleep and a wake-up cost. It yields
 // between tries, so a peer that shares this core is not kept from making it true.
 template <class Ready>
-bool spin_until(Ready ready) {
-  constexpr auto kSpin = std::chrono::microseconds(50);
-  const auto stop = Clock::now() + kSpin;
+bool spin_until(Ready ready, Clock::time_point stop = Clock::now() + std::chrono::microseconds(50)) {
   do {
     std::this_thread::yield();
     if (ready()) return true;
