@@ -59,6 +59,7 @@ void for_each_changed_field(ByteSpan before, ByteSpan after, Range part, Changed
 // for a buffer of that size, are joined, which keeps their number small.
 template <class Changed>
 void for_each_difference(ByteSpan before, ByteSpan after, Changed changed) {
+  constexpr std::size_t kMinWholeBlock = 128;
   const std::size_t size = after.size();
   const std::size_t gap = std::clamp<std::size_t>(size / 32, kWord, 1024);
   const auto same = [&](std::size_t at, std::size_t length) {
@@ -74,6 +75,8 @@ void for_each_difference(ByteSpan before, ByteSpan after, Changed changed) {
     while (part.end < size && !same(part.end, gap)) part.end += gap;
     at = part.end;
     part.end = std::min<std::uint64_t>(part.end, size);
+    // A few bytes saved at the ends of a block that is rewritten would have to be read from somewhere else.
+    if (size >= kMinWholeBlock && part.size() == size) return changed(part);
     while (before[part.begin] == after[part.begin]) ++part.begin;
     while (before[part.end - 1] == after[part.end - 1]) --part.end;
     for_each_changed_field(before, after, part, changed);
