@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arena/publisher.hpp"
+#include "base/lookahead.hpp"
 #include "connector/transfer.hpp"
 #include "manifest/manifest.hpp"
 
@@ -18,7 +19,8 @@ class Capture {
   [[nodiscard]] const std::vector<VariablePointer>& written() const { return written_; }
   [[nodiscard]] std::uint64_t bytes_pushed() const { return bytes_pushed_; }
 
-  void write(const VariablePointer& variable, const Transfer& transfer);
+  // `handle` is only an address to fetch ahead.
+  void write(const VariablePointer& variable, const Transfer& transfer, const void* handle);
   void write_chunk(const VariablePointer& variable, const hsize_t* offset, std::uint32_t filter_mask,
                    ByteSpan chunk);
   void write_attribute(const VariablePointer& variable, const Under& handle);
@@ -53,6 +55,7 @@ class Capture {
   bool has_chunks_ = false;
   std::vector<VariablePointer> written_;
   std::set<std::size_t> shrunk_;  // after they were written
+  Lookahead<8> lookahead_;
   manifest::Builder builder_;
   h5::RegionBuffer regions_;
   std::vector<const h5::Type*> types_;

@@ -98,10 +98,11 @@ void StepBuilder::open_items(Step& step, History* history, bool live) {
   step.items.clear();
   step.items.reserve(manifest_.variables.size());
   items_.clear();
+  std::size_t turn = 0;
   for (const manifest::Variable& variable : manifest_.variables) {
     const std::size_t begin = step.items.size();
     for (const std::string_view path : variable.paths) {
-      Subscriptions::Route& route = subscriptions_.route(path, variable.is_attribute);
+      Subscriptions::Route& route = subscriptions_.route(turn++, path, variable.is_attribute);
       if (!route.is_wanted(step.number)) continue;
       const h5::TypePointer& type = live ? step_types_[variable.type] : history->type_of(variable);
       if (const ChannelPointer& channel = subscriptions_.channel(route, type, variable.dims)) {

@@ -15,7 +15,7 @@ constexpr std::size_t kMaxRoutes = 50'000;
 }  // namespace
 
 void Subscriptions::add(Subscription subscription) {
-  routes_.clear();
+  forget_routes();
   const std::string pattern = subscription.pattern;
   if (pattern.starts_with(manifest::kGlob)) {
     std::erase(globs_, pattern);
@@ -63,9 +63,25 @@ std::vector<std::string> Subscriptions::patterns() const {
   return {keys.begin(), keys.end()};
 }
 
-Subscriptions::Route& Subscriptions::route(std::string_view path, bool is_attribute) {
+void Subscriptions::forget_routes() {
+  routes_.clear();
+  last_order_.clear();
+}
+
+Subscriptions::Route& Subscriptions::route(std::size_t turn, std::string_view path, bool is_attribute) {
+  const bool as_before = turn < last_order_.size() && *last_order_[turn]->path_ == path;
+  Route& route = as_before ? *last_order_[turn] : look_up(path, is_attribute);
+  if (turn < last_order_.size()) last_order_[turn] = &route;
+  if (turn == last_order_.size()) last_order_.push_back(&route);
+  lookahead_.visit(turn, {route.path_, &route.channel_,
+                          route.subscription_ == nullptr ? nullptr : &route.subscription_->from_step,
+                          route.channel_.get()});
+  return route;
+}
+
+Subscriptions::Route& Subscriptions::look_up(std::string_view path, bool is_attribute) {
   if (const auto found = routes_.find(path); found != routes_.end()) return found->second;
-  if (routes_.size() >= kMaxRoutes) routes_.clear();
+  if (routes_.size() >= kMaxRoutes) forget_routes();
   auto& [key, route] = *routes_.try_emplace(std::string(path)).first;
   route.path_ = &key;
   route.subscription_ = find(key, is_attribute);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "base/lookahead.hpp"
 #include "hdf5/schema.hpp"
 #include "subscriber/selection.hpp"
 #include "subscriber/values.hpp"
@@ -67,8 +68,8 @@ class Subscriptions {
   [[nodiscard]] bool contains(const std::string& pattern) const { return by_pattern_.contains(pattern); }
   [[nodiscard]] std::vector<std::string> patterns() const;
 
-  // Valid until the next call of any kind but channel().
-  Route& route(std::string_view path, bool is_attribute);
+  // Valid until the next call of any kind but channel(). Turns count up from 0 in each step.
+  Route& route(std::size_t turn, std::string_view path, bool is_attribute);
   // Null if the route does not take this type after all. Throws if the subscription cannot apply.
   const ChannelPointer& channel(Route& route, const h5::TypePointer& type, Indices dims) const {
     if (route.type_ != type || route.rank_ != dims.size()) open_channel(route, type, dims);
@@ -81,12 +82,16 @@ class Subscriptions {
   };
 
   [[nodiscard]] const Subscription* find(const std::string& path, bool is_attribute) const;
+  Route& look_up(std::string_view path, bool is_attribute);
+  void forget_routes();
   void open_channel(Route& route, const h5::TypePointer& type, Indices dims) const;
 
   Adapt adapt_;
   std::unordered_map<std::string, Subscription> by_pattern_;
   std::vector<std::string> globs_;  // a later one wins
   std::unordered_map<std::string, Route, Hash, std::equal_to<>> routes_;
+  std::vector<Route*> last_order_;  // by turn, which nearly always has the same path as in the step before
+  Lookahead<4> lookahead_;
 };
 
 }  // namespace volstream::subscriber
