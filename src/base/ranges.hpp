@@ -61,7 +61,7 @@ class RangeMap {
 
   // Walks `range` in order: `inside(part, value)` where it is mapped and `outside(part)` where it is not.
   template <class Inside, class Outside>
-  void walk(Range range, Inside inside, Outside outside) const {
+  void walk(Range range, Inside inside, const Outside& outside) const {
     if (range.empty()) return;
     std::uint64_t done = range.begin;
     for (auto at = first_ending_after(entries_, done); at != entries_.end() && at->first < range.end; ++at) {

@@ -23,8 +23,9 @@ To saturate(From value) {
     return static_cast<To>(value);
   } else if constexpr (std::is_floating_point_v<From>) {
     // The largest integer may round up, so it is the first value out of range that is compared.
-    constexpr From kBeyond = From(2) * From(Limits::max() / 2 + 1);
-    const From low = value > From(Limits::min()) ? value : (value == value ? From(Limits::min()) : From(0));
+    constexpr From kBeyond = From(2) * From((Limits::max() >> 1U) + 1);
+    const From low =
+        value > From(Limits::min()) ? value : (std::isnan(value) ? From(0) : From(Limits::min()));
     return low >= kBeyond ? Limits::max() : static_cast<To>(low);
   } else {
     constexpr From kLow = std::cmp_less(Limits::min(), std::numeric_limits<From>::min())
