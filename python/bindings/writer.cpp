@@ -91,8 +91,8 @@ class Writer {
   ~Writer() {
     try {
       close();
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): the connector has said so on standard error
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The connector has said so on standard error.
     }
   }
 

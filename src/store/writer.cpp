@@ -120,6 +120,7 @@ void Writer::recover() {
     }
   }
   if (marked_) {
+    folder_.sync(*file_);  // the writer may have died before its mark reached the disk
     state_.holes.for_each([&](Range hole) { file_->zero(hole); });
     if (file_->status().size > state_.high_water) file_->resize(state_.high_water);
     folder_.sync(*file_);

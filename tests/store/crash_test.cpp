@@ -128,7 +128,7 @@ TEST_P(StoreCrash, RecoverySurvivesAKillOrAPowerCutOfItsOwn) {
   run_workload(model, small_options(disk), durable);
 }
 
-// With the last two, a writer is killed between writing its last head and syncing it.
+// With the last two, a writer is killed between marking the file and syncing it.
 INSTANTIATE_TEST_SUITE_P(Seeds, StoreCrash, ::testing::Values<std::uint64_t>(1, 2, 3, 4, 20, 116));
 
 // The power-cut test must be able to fail: without the syncs of any one kind of file, it does.
