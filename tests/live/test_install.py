@@ -65,6 +65,7 @@ def test_programs_build_with_cmake_and_with_pkg_config(prefix, root):
     Path("prefix").symlink_to(prefix)
     environment = os.environ | {"PKG_CONFIG_PATH": "prefix/lib/pkgconfig"}
     flags = output_of("pkg-config", "--cflags", "--libs", "vol_stream", env=environment).split()
+    flags += os.environ["LDFLAGS"].split()  # conda's linker finds its own C++ library only through these
     output_of(
         os.environ["CC"],
         root / "examples/c/writer.c",
