@@ -46,23 +46,22 @@ Server::~Server() {
   thread_.join();
 }
 
-bool Server::copy_peers(std::uint64_t& version, Peers& peers) const {
-  if (version == version_.load()) return false;
+void Server::copy_peers(std::uint64_t& version, Peers& peers) const {
+  if (version == version_.load()) return;
   version = version_.load();
   peers = peers_;
-  return true;
 }
 
-bool Server::refresh(std::uint64_t& version, Peers& peers) {
-  if (version == version_.load()) return false;
+void Server::refresh(std::uint64_t& version, Peers& peers) {
+  if (version == version_.load()) return;
   const std::scoped_lock lock(mutex_);
-  return copy_peers(version, peers);
+  copy_peers(version, peers);
 }
 
-bool Server::begin_step(std::uint64_t step, std::uint64_t& version, Peers& peers) {
+void Server::begin_step(std::uint64_t step, std::uint64_t& version, Peers& peers) {
   const std::scoped_lock lock(mutex_);
   unbegun_step_ = step + 1;
-  return copy_peers(version, peers);
+  copy_peers(version, peers);
 }
 
 void Server::restart_step(std::uint64_t step) {

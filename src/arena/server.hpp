@@ -51,10 +51,10 @@ class Server {
 
   [[nodiscard]] const std::string& name() const { return name_; }
 
-  // Replaces `peers` if they have changed since `version`, and says so.
-  bool refresh(std::uint64_t& version, Peers& peers);
+  // Replaces `peers` if they have changed since `version`.
+  void refresh(std::uint64_t& version, Peers& peers);
   // The same, and those who join from now on start after `step`.
-  bool begin_step(std::uint64_t step, std::uint64_t& version, Peers& peers);
+  void begin_step(std::uint64_t step, std::uint64_t& version, Peers& peers);
   // Takes that back, for a step that will be written again.
   void restart_step(std::uint64_t step);
   void set_wall_time(std::uint64_t wall_time_ns) {
@@ -86,7 +86,7 @@ class Server {
   void send_schema(std::span<const Client> clients) const;
   void say_goodbye() const;
   void list_peers();
-  bool copy_peers(std::uint64_t& version, Peers& peers) const;
+  void copy_peers(std::uint64_t& version, Peers& peers) const;
 
   Offer offer_;
   Header& header_;

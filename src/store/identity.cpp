@@ -29,9 +29,13 @@ void write_mark(File& file, Header header, std::uint64_t token, const Mark& mark
   file.write(header.offset, header.bytes);
 }
 
-void refuse_if_marked(File& file, const std::string& path, const Mark& mark) {
+bool is_marked(File& file, const Mark& mark) {
   const auto header = read_header(file, mark);
-  if (header && mark.is_applied(header->bytes)) {
+  return header && mark.is_applied(header->bytes);
+}
+
+void refuse_if_marked(File& file, const std::string& path, const Mark& mark) {
+  if (is_marked(file, mark)) {
     fail(Fault::kDamaged, "'", path, "' was not closed, and its journal '", journal_path(path),
          "' is missing, damaged or another file's; put the journal back, or run `h5stream recover` to keep "
          "the last checkpoint");
@@ -40,10 +44,8 @@ void refuse_if_marked(File& file, const std::string& path, const Mark& mark) {
 
 std::uint32_t fingerprint_of(File& file, std::uint64_t size, Range unhashed) {
   Fingerprint fingerprint;
-  for (const Range part : {Range{0, unhashed.begin}, Range::from(unhashed.end)}) {
-    const Range range = part & Range{0, size};
-    if (!range.empty()) fingerprint.add(range.end, checksum_of(file, range));
-  }
+  for_each_outside({0, size}, unhashed,
+                   [&](Range part) { fingerprint.add(part.end, checksum_of(file, part)); });
   return fingerprint.value();
 }
 

@@ -17,6 +17,14 @@ enum class Match : std::uint8_t {
 Match match_quickly(File& file, const Head& head, const Mark& mark);
 Match match_thoroughly(File& file, const Head& head, const Mark& mark);
 
+// Calls `visit(part)` for what `range` has before `excluded`, and for what it has after.
+template <class Visit>
+void for_each_outside(Range range, Range excluded, Visit visit) {
+  for (const Range side : {Range{0, excluded.begin}, Range::from(excluded.end)}) {
+    if (const Range part = range & side; !part.empty()) visit(part);
+  }
+}
+
 // Of the first `size` bytes, except those in `unhashed`.
 std::uint32_t fingerprint_of(File& file, std::uint64_t size, Range unhashed);
 
@@ -24,6 +32,8 @@ std::uint32_t fingerprint_of(File& file, std::uint64_t size, Range unhashed);
 std::optional<Header> read_header(const ReadFunction& read, std::uint64_t size, const Mark& mark);
 std::optional<Header> read_header(File& file, const Mark& mark);
 
+// Whether the file has a mark, of any journal.
+bool is_marked(File& file, const Mark& mark);
 // For a file whose journal cannot be used: throws, with the way out, if it has a mark.
 void refuse_if_marked(File& file, const std::string& path, const Mark& mark);
 

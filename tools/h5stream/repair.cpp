@@ -75,8 +75,7 @@ std::string recover_without_journal(const std::string& path, bool dry_run) {
 
 bool is_marked(const std::string& path) {
   const auto file = store::posix_file_system().open(path, store::Access::kRead, nullptr);
-  const auto header = file ? store::read_header(*file, driver::superblock_mark()) : std::nullopt;
-  return header && driver::superblock_mark().is_applied(header->bytes);
+  return file && store::is_marked(*file, driver::superblock_mark());
 }
 
 }  // namespace
