@@ -2,7 +2,6 @@
 
 #include "store/checksum.hpp"
 #include "store/identity.hpp"
-#include "store/scan.hpp"
 #include "store/undo.hpp"
 
 namespace volstream::store {
@@ -45,9 +44,11 @@ Leftover find_leftover(Snapshot& snapshot) {
   const State& state = snapshot.state();
   const Folder& folder = snapshot.folder();
   const std::uint64_t log_bytes = beyond(size_of(folder, state.segment, Part::kLog), state.position.offset);
+  // Zeros there are only space that was prepared.
+  const Range tail{state.high_water, snapshot.file().status().size};
   Leftover leftover{
       .journal_bytes = log_bytes + beyond(size_of(folder, state.segment, Part::kLogData), state.data_end),
-      .file_bytes = beyond(snapshot.file().status().size, state.high_water)};
+      .file_bytes = checksum_of(snapshot.file(), tail) == 0 ? 0 : tail.size()};
   if (log_bytes >= sizeof(std::uint32_t)) {
     std::array<std::byte, sizeof(std::uint32_t)> length{};
     folder.open(state.segment, Part::kLog, Access::kRead)->read_padded(state.position.offset, length);
@@ -102,14 +103,14 @@ void verify(Snapshot& snapshot, const Progress& progress) {
   const auto [size, unhashed, expected] =
       std::tuple(snapshot.state().size, now.unhashed, now.checkpoint.fingerprint);
   Fingerprint fingerprint;
-  for (const Range hashed : {Range{0, unhashed.begin}, Range::from(unhashed.end)}) {
-    for (Range rest = hashed & Range{0, size}; !rest.empty();) {
+  for_each_outside({0, size}, unhashed, [&](Range rest) {
+    while (!rest.empty()) {
       const Range piece = rest & Range::at(rest.begin, 64 * buffer.size());
       fingerprint.add(piece.end, checksum_in(snapshot, piece, buffer));
       rest.begin = piece.end;
       progress(0.5 + 0.5 * double(piece.end) / double(size));
     }
-  }
+  });
   if (fingerprint.value() != expected) folder.damaged("the file's contents fail their checksum");
   verify_holes(snapshot);
 }

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "base/process.hpp"
 #include "store/checksum.hpp"
 #include "store/identity.hpp"
 
@@ -75,7 +74,7 @@ void Checkpointer::create() {
   heads_ = HeadFiles::open(folder_, Access::kCreate);
   claim();
   Head head;
-  head.id = random_id() | 1U;
+  head.id = folder_.options().new_id() | 1U;
   head.retention_was_chosen = !folder_.options().retention.is_default;
   head.closed = file_.status();
   const std::uint64_t size = head.closed.size;
@@ -139,11 +138,9 @@ void Checkpointer::prepare(Batch& batch) {
           head.checkpoint.header.restore(part.begin, part_of(before, part));
           undo_.save(part.begin, part_of(before, part));
         });
-    for (const Range hashed : {Range{0, head.unhashed.begin}, Range::from(head.unhashed.end)}) {
-      if (const Range part = piece & hashed; !part.empty()) {
-        changes.add(part.end, data_checksum(part_of(before, part)) ^ data_checksum(part_of(after, part)));
-      }
-    }
+    for_each_outside(piece, head.unhashed, [&](Range part) {
+      changes.add(part.end, data_checksum(part_of(before, part)) ^ data_checksum(part_of(after, part)));
+    });
   });
 
   Checkpoint& checkpoint = head.checkpoint;
@@ -174,13 +171,11 @@ void Checkpointer::apply(Batch& batch) {
   write_mark(file_, header, mark_token(head.id, head.checkpoint.commits), *folder_.options().mark);
   Bytes buffer(kMaxBlobBytes);
   for_each_piece(batch.overlay, [&](Range piece) {
-    for (const Range outside : {Range{0, header.offset}, Range::from(header.range().end)}) {
-      const Range part = piece & outside;
-      if (part.empty()) continue;
+    for_each_outside(piece, header.range(), [&](Range part) {
       const auto bytes = std::span(buffer).first(part.size());
       batch.overlay.read(batch.state, part.begin, bytes);
       file_.write(part.begin, bytes);
-    }
+    });
   });
   folder_.sync(file_);
   head.applied = std::move(batch.state);

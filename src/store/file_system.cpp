@@ -1,8 +1,10 @@
 #include "store/file_system.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -14,13 +16,27 @@ namespace volstream::store {
 namespace {
 
 constexpr std::int64_t kNanosPerSecond = 1'000'000'000;
+// From this size on, allocating a write's blocks in one call costs less than it saves.
+constexpr std::size_t kMinAllocatedBytes = 256 << 10;
 
 class PosixFile final : public File {
  public:
   PosixFile(Fd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {}
 
   std::size_t read(std::uint64_t offset, MutableSpan out) override { return fd_.read_at(offset, out, path_); }
-  void write(std::uint64_t offset, ByteSpan bytes) override { fd_.write_at(offset, bytes, path_); }
+
+  void write(std::uint64_t offset, ByteSpan bytes) override {
+    if (bytes.size() >= kMinAllocatedBytes) allocate(Range::at(offset, bytes.size()));
+    fd_.write_at(offset, bytes, path_);
+  }
+
+  // One large write gets large pages in the page cache, which many small ones would not.
+  void prepare(Range range) override {
+    static std::array<std::byte, 1 << 20> zeros;  // never written, so it takes no memory
+    if (allocate(range))
+      std::ignore =
+          ::pwrite(fd_.get(), zeros.data(), std::min(range.size(), zeros.size()), off_t(range.begin));
+  }
 
   void zero(Range range) override {
     range.end = std::min(range.end, status().size);
@@ -85,6 +101,14 @@ class PosixFile final : public File {
   bool is_claimed() override { return fd_.is_locked(); }
 
  private:
+  // Left to itself, ext4 reserves space one block at a time, which is a third of the cost of a write. Other
+  // filesystems are left alone: on a network the call is a round trip.
+  bool allocate(Range range) {
+    struct statfs system{};
+    return ::fstatfs(fd_.get(), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC &&
+           ::fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, off_t(range.begin), off_t(range.size())) == 0;
+  }
+
   [[nodiscard]] struct stat stat() const {
     struct stat info{};
     checked_call([&] { return ::fstat(fd_.get(), &info); }, "cannot stat '", path_, "'");

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/process.hpp"
 #include "store/file_system.hpp"
 
 namespace volstream::store {
@@ -54,6 +55,10 @@ struct Options {
   std::uint64_t segment_data_bytes = 64 << 20;
   // Beyond this, holes are forgotten; writes to a forgotten hole go through the journal.
   std::size_t max_holes = 32768;
+  // A file that grows by writes smaller than this is prepared for them in pieces of this size.
+  std::uint64_t prepared_bytes = 512 << 10;
+  // Names a new journal. A test that must repeat exactly gives its own.
+  std::function<std::uint64_t()> new_id = random_id;
 };
 
 }  // namespace volstream::store

@@ -48,6 +48,7 @@ class Writer {
   void begin_changes();
   void mark_new_file();
   void write_fresh(std::uint64_t address, ByteSpan bytes);
+  void prepare_for(Range range);
   void write_used(std::uint64_t address, ByteSpan bytes);
   void journal_difference(std::uint64_t address, ByteSpan before, ByteSpan after);
   void unwrite_fresh(Range range);
@@ -79,6 +80,9 @@ class Writer {
   std::uint64_t size_ = 0;
   ExtentWriter changes_;
   RangeSet touched_;  // written straight to the file
+
+  Range appended_;  // the latest run of direct writes that each began about where the last one ended
+  std::uint64_t prepared_end_ = 0;
 
   // Copies of the small blocks written lately, to compare their next versions with.
   RangeMap<std::shared_ptr<Bytes>> recent_;

@@ -9,6 +9,9 @@ namespace {
 constexpr std::size_t kMinDirectBytes = 256;
 // Direct writes go in pieces that stay in the cache between the checksum and the copy.
 constexpr std::size_t kDirectPieceBytes = 1 << 20;
+// Space is prepared only for a run of writes that is long and dense enough to be likely to use it.
+constexpr std::uint64_t kMinRunPieces = 4;
+constexpr std::uint64_t kMaxGapShare = 16;
 // A smaller write is not worth comparing with what it replaces.
 constexpr std::size_t kMinComparedBytes = 16;
 constexpr std::size_t kMaxRecentBlockBytes = 64 << 10;
@@ -44,6 +47,7 @@ void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
       return;
     }
     begin_changes();
+    prepare_for({address + part.begin, address + part.end});
     touched_.insert({address + part.begin, address + part.end});
     while (!part.empty()) {
       // Pieces end on aligned addresses, which lets the page cache use large pages.
@@ -56,6 +60,19 @@ void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
     }
   };
   split_at_zeros(bytes, data, [&](Range part) { unwrite_fresh({address + part.begin, address + part.end}); });
+}
+
+// Only above everything that has been written, where nothing else writes, not even a checkpoint.
+void Writer::prepare_for(Range range) {
+  if (range.begin < std::max(size_, state_.high_water)) return;
+  const std::uint64_t piece = options_.prepared_bytes;
+  if (range.begin - appended_.end > piece / kMaxGapShare) appended_.begin = range.begin;
+  appended_.end = range.end;
+  if (range.end <= prepared_end_ || range.size() > piece / 2 || appended_.size() < kMinRunPieces * piece)
+    return;
+  const std::uint64_t begin = std::max(range.begin, prepared_end_);
+  prepared_end_ = (range.end + piece - 1) / piece * piece;
+  file_->prepare({begin, prepared_end_});
 }
 
 // Makes a range that no commit has written read as zeros again.

@@ -128,6 +128,50 @@ TEST_P(StoreCrash, RecoverySurvivesAKillOrAPowerCutOfItsOwn) {
   run_workload(model, small_options(disk), durable);
 }
 
+TEST_P(StoreCrash, SpaceThatIsPreparedAheadOfAppendsChangesNothing) {
+  SimulatedDisk disk;
+  Model model(GetParam());
+  std::mt19937_64 random(GetParam());
+  std::size_t durable = 0;
+  int prepared = 0;
+  disk.before_call = [&](Call, const std::string& path) {
+    EXPECT_EQ(fault_after_crash(*disk.after_kill(), model, model.commits.size(), Sync::kNormal), "") << path;
+    EXPECT_EQ(fault_after_crash(*disk.after_power_cut(random), model, durable, Sync::kNormal), "") << path;
+  };
+  Writer writer(kPath, Writer::Mode::kTruncate, small_options(disk));
+  for (int step = 0; step < 40; ++step) {
+    model.append(writer, 1000 + model.below(1000));
+    model.append(writer, 1 + model.below(100));  // rides in the journal, and a checkpoint puts it in place
+    prepared += int(disk.contents(kPath).size() > model.current.size());
+    if (step % 7 == 6 && step > 20) {
+      writer.abort();
+      model.roll_back();
+      continue;
+    }
+    model.commit(writer, true);
+    if (step % 4 == 3) {
+      writer.checkpoint();
+      durable = model.commits.size();
+    }
+  }
+  writer.close();
+  EXPECT_GT(prepared, 5);
+  EXPECT_TRUE(same_bytes(disk.contents(kPath), model.current));
+}
+
+TEST(StoreCrashes, RepeatExactly) {
+  const auto disk_after_workload = [] {
+    SimulatedDisk disk;
+    Model model(1, 20'000);
+    std::size_t durable = 0;
+    run_workload(model, small_options(disk), durable);
+    std::map<std::string, Bytes> files;
+    for (const std::string& path : disk.paths()) files[path] = disk.contents(path);
+    return files;
+  };
+  EXPECT_TRUE(disk_after_workload() == disk_after_workload());
+}
+
 // With the last two, a writer is killed between marking the file and syncing it.
 INSTANTIATE_TEST_SUITE_P(Seeds, StoreCrash, ::testing::Values<std::uint64_t>(1, 2, 3, 4, 20, 116));
 

@@ -21,6 +21,9 @@ inline store::Options small_options(store::FileSystem& files) {
   options.segment_log_bytes = 40'000;
   options.segment_data_bytes = 400'000;
   options.max_holes = 8;
+  options.prepared_bytes = 4096;
+  // The id salts every checksum and the mark, and so decides what a torn write leaves.
+  options.new_id = [ids = std::make_shared<std::mt19937_64>()] { return (*ids)(); };
   return options;
 }
 
@@ -89,6 +92,8 @@ class Model {
       }
     }
   }
+
+  void append(store::Writer& writer, std::size_t size) { write(writer, current.size(), noise(size)); }
 
   // If the writer throws, `attempt` holds what it was asked to commit.
   void commit(store::Writer& writer, bool as_step) {

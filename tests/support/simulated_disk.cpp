@@ -109,6 +109,11 @@ class SimulatedDisk::OpenFile final : public store::File {
     if (size > node_->current.size()) record(size - 1, Bytes(1));
   }
 
+  void prepare(Range range) override {
+    const std::scoped_lock lock(disk_.mutex_);
+    record(range.begin, Bytes(range.size()));
+  }
+
   void sync() override {
     const std::scoped_lock lock(disk_.mutex_);
     disk_.announce(Call::kSync, path_);
