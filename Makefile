@@ -2,6 +2,15 @@
 
 ENV := $(CURDIR)/.env
 BUILD := $(CURDIR)/build
+BENCHMARKS := ON
+# With HDF5=1.14 a target has an environment and a build of its own, less the packages that solve only with HDF5 2.x.
+ifeq ($(HDF5),1.14)
+  ENV := $(CURDIR)/.env-hdf5-1.14
+  BUILD := $(CURDIR)/build/hdf5-1.14
+  BENCHMARKS := OFF
+  REPIN := s/^hdf5=[^=]*/hdf5=1.14.6/; /^(adios2|lammps|openpmd-api)=/d
+  PYTEST_SELECTION := -m "not hdf5_2"
+endif
 PREFIX ?= $(ENV)
 JOBS ?= $(shell nproc)
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
@@ -18,7 +27,7 @@ unexport HDF5_VOL_CONNECTOR
 SANITIZERS := address,undefined thread
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
-.PHONY: all demo test test-build test-sanitizers test-fuzz lint format bench install clean
+.PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint format bench install clean
 .NOTPARALLEL:
 
 all: $(ENV)/.build-packages
@@ -29,14 +38,19 @@ all: $(ENV)/.build-packages
 demo: all
 	examples/demo/run.sh "$(BUILD)/demo"
 
-test-build: $(ENV)/.test-packages
+test-build: $(ENV)/.test-packages $(ENV)/envs/pytables/.packages
 	cmake -S . -B "$(BUILD)/main" -G Ninja --log-level=WARNING -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
-	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=ON
+	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=$(BENCHMARKS)
 	cmake --build "$(BUILD)/main"
 
-test: test-build test-sanitizers test-fuzz
+test: test-sanitizers test-fuzz test-suite
+
+test-suite: test-build
 	ctest --test-dir "$(BUILD)/main" -j$(JOBS) --output-on-failure --no-tests=error --progress
-	pytest -q
+	pytest -q $(PYTEST_SELECTION) $(ARGS)
+
+test-hdf5-1.14:
+	$(MAKE) test-suite HDF5=1.14
 
 # The parts with no HDF5 in them. ThreadSanitizer cannot place its memory under every kernel's randomisation.
 test-sanitizers: $(ENV)/.test-packages
@@ -70,16 +84,21 @@ install: all
 clean:
 	rm -rf "$(BUILD)"
 
+pins = $(shell sed -E '/^[a-z]/!d; $(REPIN)' $(1))
+
 define install_packages
 	@test -n "$(CONDA)" || { echo "vol-stream gets its compiler and HDF5 from conda-forge. Install micromamba," \
 	  "mamba or conda, put it on PATH, and run make again." >&2; exit 1; }
-	"$(CONDA)" $(if $(wildcard $(ENV)/conda-meta),install,create) --yes --quiet --prefix "$(ENV)" \
-	  --override-channels --channel conda-forge $(addprefix --file ,$(filter %.txt,$^))
+	"$(CONDA)" $(if $(wildcard $(@D)/conda-meta),install,create) --yes --quiet --prefix "$(@D)" \
+	  --override-channels --channel conda-forge $(foreach pin,$(1),'$(pin)')
 	touch "$@"
 endef
 
 $(ENV)/.build-packages: environment/build.txt
-	$(install_packages)
+	$(call install_packages,$(call pins,$^))
 
 $(ENV)/.test-packages: environment/build.txt environment/test.txt | $(ENV)/.build-packages
-	$(install_packages)
+	$(call install_packages,$(call pins,$^))
+
+$(ENV)/envs/pytables/.packages: environment/pytables.txt environment/build.txt environment/test.txt | $(ENV)/.build-packages
+	$(call install_packages,$(call pins,$<) $(filter hdf5=% h5py=% numpy=% python=%,$(call pins,$^)))

@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.hdf5_2
 def test_every_benchmark_runs_and_loses_no_step(root):
     command = [sys.executable, root / "benchmarks/run.py", shutil.which("vol_stream_bench")]
     subprocess.run([*command, "--quick", "--scratch", ".", "--json", "results.json"], check=True)

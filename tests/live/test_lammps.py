@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import volstream
 
+pytestmark = pytest.mark.hdf5_2
+
 GROUP = "/particles/all"
 PATHS = [f"{GROUP}/{name}/{part}" for name in ("position", "velocity") for part in ("value", "step", "time")]
 
