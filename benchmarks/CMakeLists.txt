@@ -22,5 +22,9 @@ target_link_libraries(vol_stream_bench PRIVATE
 set_target_properties(vol_stream_bench_sockets PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "$<TARGET_FILE_DIR:vol_stream_bench>")
 
+# It must not be linked with vol-stream.
+add_executable(vol_stream_bench_plain src/hdf5_datasets.cpp src/plain_program.cpp src/workload.cpp)
+target_link_libraries(vol_stream_bench_plain PRIVATE HDF5::HDF5 CLI11::CLI11)
+
 # A slow check of the data would pull every ratio towards 1, whatever the build type.
 set_source_files_properties(src/workload.cpp PROPERTIES COMPILE_OPTIONS -O3)

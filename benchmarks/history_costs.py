@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import volstream
-from table import Table, at_most
+from table import Cell, Table, at_most
 
 # A plain h5py program, with HDF5's default format, fill settings and chunk cache.
 _UNMODIFIED = """
@@ -25,6 +25,19 @@ with h5py.File(sys.argv[1], "w") as f:
             dataset.resize(step + 1, 0)
             dataset[step] = random.random(elements, "f4")
         f.flush()
+"""
+
+# Goes on until its standard input closes.
+_LIVE_WRITER = """
+import select, sys, numpy, volstream
+row = numpy.ones(1, "f4")
+with volstream.create(sys.argv[1]) as out:
+    while not select.select([0], [], [], float(sys.argv[2]))[0]:
+        with out.step():
+            for name in ("/v0", "/v1", "/v2"):
+                out.append(name, row)
+        if out.steps == 1:
+            print(flush=True)
 """
 
 
@@ -79,8 +92,23 @@ def _opening_ms(open_it: Callable[..., Any], *arguments: Any) -> float:
     return median(samples)
 
 
+def _opening_live_ms(path: Path, pause_s: float, count: int) -> list[float]:
+    """Opens are spread over several checkpoints, since each reads the log from the last one on."""
+    samples = []
+    command = [sys.executable, "-c", _LIVE_WRITER, str(path), str(pause_s)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout is not None
+        writer.stdout.readline()
+        for _ in range(count):
+            time.sleep(0.025)
+            start = time.perf_counter()
+            with volstream.snapshot(path):
+                samples.append(1000 * (time.perf_counter() - start))
+    return samples
+
+
 def opening(folder: Path, quick: bool) -> Table:
-    table = Table("Milliseconds to open a finished stream of three appended scalars, from Python")
+    table = Table("Milliseconds to open a stream of three appended scalars, from Python")
     path = folder / "run.h5"
     for steps in (100, 1000) if quick else (1000, 1_000_000):
         column = f"{steps:,} steps"
@@ -89,4 +117,8 @@ def opening(folder: Path, quick: bool) -> Table:
         table.add_ratio("To append, at most", column, at_most(_opening_ms(volstream.create, path, "a"), 2))
         old = max(_opening_ms(volstream.snapshot, path, step) for step in range(0, steps, steps // 25 + 1))
         table.add_ratio("The slowest of 25 old steps, at most", column, at_most(old, 100))
+    for column, pause_s in (("Live, 1,000 steps a second", 0.001), ("Live, flat out", 0)):
+        samples = _opening_live_ms(path, pause_s, 3 if quick else 100)
+        table.add_ratio("The newest step, at most", column, at_most(median(samples), 2))
+        table.add_ratio("The slowest of those opens", column, Cell(max(samples)))
     return table

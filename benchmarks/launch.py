@@ -81,7 +81,7 @@ class Launcher:
     timeout_s: int  # each process ends itself after this long, even if this one has been killed
 
     def launch(self, run: Run) -> Outcome:
-        _warm_memory(run)
+        warm_memory(min(2 * run.steps * run.workload.step_bytes, 2 * GIB if run.keeps_file else GIB // 2))
         with tempfile.TemporaryDirectory(prefix="vol-stream-bench-", dir=self.scratch) as folder:
             writer = [*self._command("writer", run, folder), f"--readers={0 if run.replay else run.readers}"]
             readers = [[*self._command("reader", run, folder), f"--index={i}"] for i in range(run.readers)]
@@ -117,13 +117,12 @@ class Launcher:
         ]
 
 
-def _warm_memory(run: Run) -> None:
-    """Touches and frees about as much memory as the run will take.
+def warm_memory(size: int) -> None:
+    """Touches and frees memory for a run that will take about as much.
 
     A virtual machine hands idle memory back to its host within seconds, and the next process to touch it runs
     several times slower. A rehearsal alone does not cover this, since other runs come in between.
     """
-    size = min(2 * run.steps * run.workload.step_bytes, 2 * GIB if run.keeps_file else GIB // 2)
     with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
         with contextlib.suppress(OSError):  # huge pages only make this quicker
             memory.madvise(mmap.MADV_HUGEPAGE)

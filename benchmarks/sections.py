@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import drop_in
 import history_costs
 import narrowing
 from launch import Outcome, Run
@@ -207,6 +208,8 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
             folder, plan.bench.launcher.binary.with_name("h5stream"), plan.bench.effort.quick
         )
     ),
+    "never-stepping": lambda plan: drop_in.never_stepping(plan.bench),
+    "commits": lambda plan: drop_in.commits(plan.bench),
     "opening": _in_folder(lambda folder, plan: history_costs.opening(folder, plan.bench.effort.quick)),
 }
 

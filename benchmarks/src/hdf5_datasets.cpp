@@ -16,18 +16,6 @@ hsize_t rows_per_chunk(const Workload& workload) {
   return std::max<hsize_t>(1, kChunkBytes / workload.variable_bytes);
 }
 
-Handle create_appended(hid_t file, const Workload& workload, const std::string& name) {
-  const hsize_t elements = workload.variable_elements();
-  const Handle space(H5Screate_simple(2, Extent{0, elements}.data(), Extent{H5S_UNLIMITED, elements}.data()),
-                     "H5Screate_simple");
-  const Handle dcpl(H5Pcreate(H5P_DATASET_CREATE), "H5Pcreate");
-  check(H5Pset_chunk(dcpl.get(), 2, Extent{rows_per_chunk(workload), elements}.data()), "H5Pset_chunk");
-  check(H5Pset_fill_time(dcpl.get(), H5D_FILL_TIME_NEVER), "H5Pset_fill_time");
-  return {H5Dcreate2(file, name.c_str(), H5T_NATIVE_FLOAT, space.get(), H5P_DEFAULT, dcpl.get(),
-                     appended_access_list(workload).get()),
-          "H5Dcreate2"};
-}
-
 Handle create_rewritten(hid_t file, const Workload& workload, const std::string& name) {
   const hsize_t elements = workload.variable_elements();
   const Handle space(workload.scalar() ? H5Screate(H5S_SCALAR) : H5Screate_simple(1, &elements, nullptr),
@@ -60,6 +48,18 @@ Handle appended_access_list(const Workload& workload) {
   check(H5Pset_chunk_cache(dapl.get(), slots, slots * kChunkBytes, H5D_CHUNK_CACHE_W0_DEFAULT),
         "H5Pset_chunk_cache");
   return dapl;
+}
+
+Handle create_appended(hid_t file, const Workload& workload, const std::string& name) {
+  const hsize_t elements = workload.variable_elements();
+  const Handle space(H5Screate_simple(2, Extent{0, elements}.data(), Extent{H5S_UNLIMITED, elements}.data()),
+                     "H5Screate_simple");
+  const Handle dcpl(H5Pcreate(H5P_DATASET_CREATE), "H5Pcreate");
+  check(H5Pset_chunk(dcpl.get(), 2, Extent{rows_per_chunk(workload), elements}.data()), "H5Pset_chunk");
+  check(H5Pset_fill_time(dcpl.get(), H5D_FILL_TIME_NEVER), "H5Pset_fill_time");
+  return {H5Dcreate2(file, name.c_str(), H5T_NATIVE_FLOAT, space.get(), H5P_DEFAULT, dcpl.get(),
+                     appended_access_list(workload).get()),
+          "H5Dcreate2"};
 }
 
 Datasets::Datasets(hid_t file, const Workload& workload) : workload_(workload), row_(workload) {

@@ -31,6 +31,8 @@ class Row {
 // The access list for an appended variable.
 Handle appended_access_list(const Workload& workload);
 
+Handle create_appended(hid_t file, const Workload& workload, const std::string& name);
+
 class Datasets {
  public:
   // Creates a dataset for each variable, and keeps it open.
@@ -38,6 +40,8 @@ class Datasets {
 
   // Writes one step, given as its variables end to end.
   void write(std::span<const float> step);
+
+  hid_t first() const { return datasets_.front().get(); }
 
   void close();
 
