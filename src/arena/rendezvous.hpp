@@ -2,7 +2,8 @@
 //
 //   vol-stream 1
 //   store file|none
-//   socket NAME
+//   socket NAME|none
+//   inode NUMBER            of the stored file
 //
 // It counts only while its writer holds a lock on it, and is empty while that writer is still starting.
 #pragma once
@@ -10,8 +11,8 @@
 #include <optional>
 #include <string>
 
+#include "base/held_file.hpp"
 #include "base/permissions.hpp"
-#include "base/process.hpp"
 
 namespace volstream::arena {
 
@@ -21,6 +22,7 @@ struct Address {
   bool stored = true;
   std::string socket;  // empty while the writer is starting
   unsigned user = 0;
+  std::uint64_t inode = 0;
 };
 
 // Nothing if no writer is alive, or if this process may not know.
@@ -30,19 +32,22 @@ std::optional<Address> find_writer(const std::string& file_path);
 class Rendezvous {
  public:
   // Throws if another writer has it.
-  explicit Rendezvous(const std::string& file_path);
+  explicit Rendezvous(const std::string& file_path, Paths paths = {});
   Rendezvous(const Rendezvous&) = delete;
   Rendezvous& operator=(const Rendezvous&) = delete;
   ~Rendezvous();
 
-  // `file` gives the permissions of the stored file, if there is one.
-  void announce(const std::string& socket, const std::optional<Permissions>& file);
+  // `file` and `inode` are of the stored file, if there is one.
+  void announce(const std::string& socket, const std::optional<Permissions>& file, std::uint64_t inode = 0);
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
  private:
+  [[nodiscard]] struct stat status() const;
+
+  Paths paths_;
   std::string path_;
-  Fd fd_;
+  std::unique_ptr<HeldFile> file_;
 };
 
 }  // namespace volstream::arena

@@ -3,7 +3,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
+
+#include "base/paths.hpp"
 
 namespace volstream::arena {
 namespace {
@@ -15,14 +16,13 @@ constexpr std::size_t kMaxPatternBytes = 8 << 20;
 constexpr std::size_t kPatternOverheadBytes = 96;
 constexpr int kPacketsPerTurn = 64;
 
-bool proves_read_access(const Fd& proof, const std::string& path) {
+bool proves_read_access(const Fd& proof, const std::optional<struct stat>& real) {
   struct stat shown{};
-  struct stat real{};
   const int flags = ::fcntl(proof.get(), F_GETFL);
   const bool readable = flags >= 0 && (flags & O_PATH) == 0 &&
                         ((flags & O_ACCMODE) == O_RDONLY || (flags & O_ACCMODE) == O_RDWR);
-  return readable && ::fstat(proof.get(), &shown) == 0 && ::stat(path.c_str(), &real) == 0 &&
-         shown.st_dev == real.st_dev && shown.st_ino == real.st_ino;
+  return readable && ::fstat(proof.get(), &shown) == 0 && real && shown.st_dev == real->st_dev &&
+         shown.st_ino == real->st_ino;
 }
 
 bool refuse(const Socket& socket, const std::string& reason) {
@@ -33,15 +33,17 @@ bool refuse(const Socket& socket, const std::string& reason) {
 }  // namespace
 
 Server::Server(Offer offer, Header& header)
-    : offer_(std::move(offer)),
-      header_(header),
-      name_(concat("vol-stream-", std::hex, random_id())),
-      listener_(Socket::listen(name_)),
-      stop_(checked_call([] { return ::eventfd(0, EFD_CLOEXEC); }, "cannot create an event")),
-      unbegun_step_(header.next_step.load()),
-      thread_(start_quiet_thread([this] { run(); })) {}
+    : offer_(std::move(offer)), header_(header), unbegun_step_(header.next_step.load()) {
+  if (offer_.proof_path.empty()) return;
+  proof_ = Paths().stat(offer_.proof_path);
+  name_ = concat("vol-stream-", std::hex, random_id());
+  listener_ = Socket::listen(name_);
+  stop_ = Fd(checked_call([] { return ::eventfd(0, EFD_CLOEXEC); }, "cannot create an event"));
+  thread_ = start_quiet_thread([this] { run(); });
+}
 
 Server::~Server() {
+  if (!thread_.joinable()) return;
   ::eventfd_write(stop_.get(), 1);
   thread_.join();
 }
@@ -162,7 +164,7 @@ bool Server::greet(Client& client, const Packet& packet) {
   if (packet.verb != Verb::kHello || Decoder(packet.body).varint() != kProtocolVersion) {
     return refuse(link.socket, concat("it speaks version ", kProtocolVersion, " of the local protocol"));
   }
-  if (packet.descriptors.size() != 1 || !proves_read_access(packet.descriptors[0], offer_.proof_path)) {
+  if (packet.descriptors.size() != 1 || !proves_read_access(packet.descriptors[0], proof_)) {
     return refuse(link.socket, "only those who may read its file may subscribe");
   }
   if (std::size_t(std::ranges::count(clients_, true, &Client::admitted)) >= kMaxAdmitted) {

@@ -1,10 +1,13 @@
 // The writer's end of the socket: a thread that admits subscribers, hears what they want and sees them die.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "arena/shared_memory.hpp"
@@ -37,7 +40,8 @@ using Peers = std::vector<Peer>;
 class Server {
  public:
   struct Offer {
-    std::string proof_path;  // whoever can open this file for reading is admitted
+    // Whoever can open this file for reading is admitted. With none, there is no socket and no thread.
+    std::string proof_path;
     std::uint64_t arena_bytes = 0;
     int arena = -1;
     int spill = -1;
@@ -90,7 +94,8 @@ class Server {
 
   Offer offer_;
   Header& header_;
-  std::string name_;
+  std::optional<struct stat> proof_;
+  std::string name_ = "none";
   Socket listener_;
   Fd stop_;
   std::vector<Client> clients_;  // only for the server's thread

@@ -36,13 +36,6 @@ ForkWatch& fork_watch() {
   return *watch;
 }
 
-struct flock whole_file_lock() {
-  struct flock lock{};
-  lock.l_type = F_WRLCK;
-  lock.l_whence = SEEK_SET;
-  return lock;
-}
-
 }  // namespace
 
 Fd::~Fd() {
@@ -83,18 +76,6 @@ void Fd::write_at(std::uint64_t offset, ByteSpan bytes, const std::string& name)
     const auto write = [&] { return ::pwrite(fd_, &bytes[done], bytes.size() - done, off_t(offset + done)); };
     done += static_cast<std::size_t>(checked_call(write, "cannot write '", name, "'"));
   }
-}
-
-bool Fd::try_lock(const std::string& name) const {
-  struct flock lock = whole_file_lock();
-  if (::fcntl(fd_, F_OFD_SETLK, &lock) == 0) return true;
-  if (errno == EAGAIN || errno == EACCES) return false;
-  fail_system(errno, "cannot lock '", name, "'");
-}
-
-bool Fd::is_locked() const {
-  struct flock lock = whole_file_lock();
-  return ::fcntl(fd_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 Origin::Origin() : forks_(fork_watch().forks.load(std::memory_order_relaxed)) {}

@@ -34,11 +34,6 @@ class Fd {
   [[nodiscard]] std::size_t read_at(std::uint64_t offset, MutableSpan out, const std::string& name) const;
   void write_at(std::uint64_t offset, ByteSpan bytes, const std::string& name) const;
 
-  // A write lock on the whole file that lasts until this descriptor closes. False if another holds it.
-  [[nodiscard]] bool try_lock(const std::string& name) const;
-  // Whether another descriptor holds that lock. Takes none itself.
-  [[nodiscard]] bool is_locked() const;
-
  private:
   int fd_ = -1;
   bool parent_only_ = false;

@@ -57,8 +57,7 @@ herr_t by_name(H5VL_file_specific_args_t args, hid_t transfer) {
   std::optional<h5::KeptErrors> errors;
   const bool deletes = args.op_type == H5VL_FILE_DELETE;
   hid_t& access = deletes ? args.args.del.fapl_id : args.args.is_accessible.fapl_id;
-  const std::string path =
-      driver::real_path(deletes ? args.args.del.filename : args.args.is_accessible.filename);
+  const std::string path = real_path(deletes ? args.args.del.filename : args.args.is_accessible.filename);
   if (const auto writer = arena::find_writer(path)) {
     if (deletes) fail_system(EBUSY, "cannot delete '", path, "', which is being written");
     *args.args.is_accessible.accessible = true;
@@ -72,7 +71,8 @@ herr_t by_name(H5VL_file_specific_args_t args, hid_t transfer) {
     errors.emplace();
     return -1;
   }
-  if (deletes) store::remove_journal(path, driver::store_options());
+  // Deleting a symbolic link leaves the file.
+  if (deletes && !Paths().allows(path, F_OK)) store::remove_journal(path, driver::store_options());
   return 0;
 }
 

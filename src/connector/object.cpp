@@ -2,6 +2,7 @@
 
 #include "connector/forward.hpp"
 #include "driver/driver.hpp"
+#include "driver/sharing.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -164,6 +165,8 @@ void OpenFile::leave() {
 }
 
 void OpenFile::enter(const std::shared_ptr<driver::Medium>& medium) {
+  // HDF5 looks for linked files from where the name leads now.
+  if (medium->identity.inode != 0 && !driver::leads_to(recipe_->name, *medium)) recipe_->name = recipe_->path;
   driver::use_medium(recipe_->access, recipe_->name, medium);
   void* file = with_library_state([&] {
     return H5VLfile_open(recipe_->name.c_str(), recipe_->flags, recipe_->access, H5P_DATASET_XFER_DEFAULT,

@@ -47,6 +47,7 @@ class OpenFile final : public Opening {
   struct Recipe {
     std::string name;  // as the application gave it
     std::string path;
+    std::string why_no_steps;
     unsigned flags = 0;
     h5::Id access;                                        // for the connector below
     H5F_close_degree_t close_degree = H5F_CLOSE_DEFAULT;  // the application's; natively it is always weak

@@ -12,6 +12,8 @@ Stream& stream_of(const OpenFile& file) {
   const std::string& name = file.recipe()->name;
   if (!is_writable(file))
     fail(Fault::kState, "'", name, "' is open read-only, and this call is for its writer");
+  if (!file.recipe()->why_no_steps.empty())
+    fail(Fault::kUnsupported, "'", name, "' cannot keep steps: ", file.recipe()->why_no_steps);
   if (!file.stream) {
     fail(Fault::kUnsupported, "'", name,
          "' is on a file driver that cannot keep steps; use the default (sec2) driver, or "

@@ -10,6 +10,25 @@ Position::Position(std::unique_ptr<store::Snapshot> snapshot) {
   current_->medium = std::make_shared<driver::SnapshotMedium>(current_->snapshot);
 }
 
+std::shared_ptr<Position> Position::shared(std::unique_ptr<store::Snapshot> snapshot) {
+  static auto* const others = new std::vector<std::weak_ptr<Generation>>;  // outlives HDF5's exit handler
+  auto position = std::make_shared<Position>(std::move(snapshot));
+  if (!position->current_) return position;
+  const auto place = [](const Generation& at) {
+    return std::tuple(at.snapshot->id(), at.snapshot->state().commits, at.medium->identity.device,
+                      at.medium->identity.inode);
+  };
+  std::erase_if(*others, [](const auto& other) { return other.expired(); });
+  for (const auto& other : *others) {
+    auto generation = other.lock();
+    if (!generation->medium || place(*generation) != place(*position->current_)) continue;
+    position->current_ = std::move(generation);
+    return position;
+  }
+  others->push_back(position->current_);
+  return position;
+}
+
 std::shared_ptr<Position> Position::twin() const {
   auto twin = std::make_shared<Position>(nullptr);
   twin->current_ = current_;

@@ -13,6 +13,10 @@ class Position {
   // checked.
   explicit Position(std::unique_ptr<store::Snapshot> snapshot);
 
+  // The same, but it shares the native file of another that was opened like this and is at the same commit,
+  // as two native opens do.
+  static std::shared_ptr<Position> shared(std::unique_ptr<store::Snapshot> snapshot);
+
   // The same place, for H5Freopen.
   [[nodiscard]] std::shared_ptr<Position> twin() const;
 

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "driver/driver.hpp"
+#include "driver/sharing.hpp"
 #include "driver/superblock.hpp"
 
 namespace volstream::connector {
@@ -15,6 +15,12 @@ std::vector<Stream*>& open_streams() {
 }
 
 bool watching_library_close = false;
+
+// A stream that listens takes four descriptors more than a native file. A program that knows nothing of that
+// gets one such stream for this many of its limit.
+constexpr std::size_t kDescriptorsPerListener = 64;
+// How long a writer waits for HDF5's lock, which a reader may be holding for a quick look.
+constexpr std::uint64_t kLockPatienceMs = 1000;
 
 // `h5stream run` names a file here, and recovers what is listed in it if the program dies.
 void tell_supervisor(const std::string& path) {
@@ -34,15 +40,24 @@ std::string text_of_failure(const std::exception_ptr& failure) {
 
 }  // namespace
 
+bool Stream::is_at(const std::string& path, const std::optional<struct stat>& status) const {
+  const store::FileStatus& identity = medium_->identity;
+  return is_stored() ? status && identity.inode == status->st_ino && identity.device == status->st_dev
+                     : path_ == path;
+}
+
 std::shared_ptr<Stream> Stream::find(const std::string& path) {
-  struct stat status{};
-  const bool exists = ::stat(path.c_str(), &status) == 0;
+  const auto status = Paths().stat(path);
   for (Stream* stream : open_streams()) {
-    const store::FileStatus& identity = stream->medium_->identity;
-    const bool same = stream->is_stored()
-                          ? exists && identity.inode == status.st_ino && identity.device == status.st_dev
-                          : stream->path_ == path;
-    if (same && !stream->origin_.forked()) return stream->shared_from_this();
+    if (!stream->is_forked() && stream->is_at(path, status)) return stream->shared_from_this();
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Stream> Stream::find_inherited(const std::string& path) {
+  for (Stream* stream : open_streams()) {
+    if (stream->is_forked() && stream->changed_ && stream->is_at(path, Paths().stat(path)))
+      return stream->shared_from_this();
   }
   return nullptr;
 }
@@ -56,28 +71,53 @@ Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bo
     : path_(std::move(path)),
       settings_(std::move(settings)),
       created_(mode != store::Writer::Mode::kOpen),
-      rendezvous_(std::make_unique<arena::Rendezvous>(path_)),
+      listens_(!settings_.stored || !settings_.rules.enabled ||
+               std::size_t(std::ranges::count(open_streams(), true, &Stream::listens_)) <
+                   descriptor_limit() / kDescriptorsPerListener),
       variables_(settings_.stored) {
+  const Paths paths = listens_ ? Paths::anchored_beside(path_) : Paths();
+  try {
+    rendezvous_ = std::make_unique<arena::Rendezvous>(path_, paths);
+  } catch (const Error& error) {
+    if (!settings_.stored || (error.error_number() != EACCES && error.error_number() != EPERM)) throw;
+    listens_ = false;
+  }
   tell_supervisor(path_);
   if (settings_.stored) {
-    store::Options options = driver::store_options();
-    options.sync = settings_.sync;
-    options.hdf5_lock = hdf5_lock;
-    // A program that never asked for history gets a bounded one.
-    retention_is_default_ = settings_.history_bytes_is_default && settings_.rules.enabled;
-    if (!settings_.history_bytes_is_default || retention_is_default_) {
-      options.retention = {
-          .max_steps = 0, .max_bytes = settings_.history_bytes, .is_default = retention_is_default_};
-    }
-    writer_ = std::make_unique<store::Writer>(path_, mode, options);
-    had_journal_ = writer_->has_journal();
-    steps_ = writer_->state().steps;
-    if (writer_->was_recovered()) clear_write_flags();
+    open_store(paths, mode, hdf5_lock);
   } else {
     image_ = std::make_shared<driver::WriterMedium::Image>();
     catalog_ = std::make_shared<Catalog>();
   }
   use_new_medium();
+}
+
+void Stream::open_store(const Paths& paths, store::Writer::Mode mode, bool hdf5_lock) {
+  files_ = store::writer_file_system(paths);
+  store::Options options = driver::store_options();
+  options.files = files_.get();
+  options.sync = settings_.sync;
+  options.hdf5_lock = hdf5_lock;
+  // A program that never asked for history gets a bounded one.
+  retention_is_default_ = settings_.history_bytes_is_default && settings_.rules.enabled;
+  if (!settings_.history_bytes_is_default || retention_is_default_) {
+    options.retention = {
+        .max_steps = 0, .max_bytes = settings_.history_bytes, .is_default = retention_is_default_};
+  }
+  // Readers that come meanwhile see the rendezvous, and wait for this writer.
+  for (const Deadline deadline = Deadline::after_ms(kLockPatienceMs); !writer_;) {
+    try {
+      writer_ = std::make_unique<store::Writer>(path_, mode, options);
+    } catch (const Error& error) {
+      if (error.error_number() != EAGAIN || mode == store::Writer::Mode::kExclusive || deadline.passed())
+        throw;
+      const h5::Unlocked unlocked;
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+  had_journal_ = writer_->has_journal();
+  steps_ = writer_->state().steps;
+  if (writer_->was_recovered()) clear_write_flags();
 }
 
 Stream::~Stream() {
@@ -88,7 +128,9 @@ Stream::~Stream() {
 void Stream::use_new_medium() {
   medium_ = writer_ ? std::make_shared<driver::WriterMedium>(*writer_)
                     : std::make_shared<driver::WriterMedium>(image_);
-  driver::offer_to_links(medium_);
+  if (writer_) medium_->path = path_;
+  medium_->serves_readers = settings_.rules.enabled;
+  driver::offer(medium_);
 }
 
 void Stream::clear_write_flags() {
@@ -104,6 +146,7 @@ void Stream::start(Opening& first) {
   arena::Publisher::Settings arena{.proof_path = writer_ ? path_ : rendezvous_->path(),
                                    .arena_bytes = settings_.arena_bytes,
                                    .next_step = steps_};
+  if (!listens_) arena = {.proof_path = "", .arena_bytes = arena::kMinArenaBytes, .next_step = steps_};
   if (!writer_) {
     arena.spill_folder = settings_.spill_folder;
     arena.spill_bytes = settings_.history_bytes;
@@ -116,8 +159,11 @@ void Stream::start(Opening& first) {
   // Readers need a commit to open.
   changed_ = !had_journal_;
   commit_unnumbered();
-  rendezvous_->announce(publisher_->socket_name(),
-                        writer_ ? std::optional(writer_->file().permissions()) : std::nullopt);
+  if (rendezvous_) {
+    rendezvous_->announce(publisher_->socket_name(),
+                          writer_ ? std::optional(writer_->file().permissions()) : std::nullopt,
+                          medium_->identity.inode);
+  }
 
   // HDF5 has dropped most of its interfaces by the time that it closes files at exit, but not before this.
   const auto library_closes = [](void*) {
@@ -172,6 +218,21 @@ void Stream::describe_changes() {
   const auto is_resolved = [&](const Named* named) { return variables_.names.is_resolved(*named); };
   if (!std::ranges::all_of(unresolved_, is_resolved)) resolve_names(unresolved_);
   if (catalog_) catalog_->commit(variables_, [&] { return open_natively(); });
+}
+
+// Readers take a file with no journal for one step, so it keeps that number when a journal begins.
+void Stream::commit_found_file() {
+  const std::uint64_t wall_time_ns = std::exchange(found_at_ns_, std::nullopt).value();
+  try {
+    publisher_->begin_step();
+    writer_->commit_step(manifest::encode_whole_file(wall_time_ns));
+  } catch (const std::exception&) {
+    latch_failure();
+    if (writer_->state().steps == steps_) throw_failure();
+  }
+  publisher_->publish(wall_time_ns);
+  ++steps_;
+  check_health();
 }
 
 void Stream::commit_unnumbered() {
@@ -230,6 +291,8 @@ void Stream::begin_step(h5::Indices logical_ids, std::uint64_t wall_time_ns) {
     fail(Fault::kState, "step ", steps_, " of '", path_, "' is already open; end or abort it first");
   commit_unnumbered();
   if (std::exchange(settings_.rules.enabled, false) && retention_is_default_) set_retention({});
+  found_at_ns_.reset();
+  medium_->serves_readers = false;
   in_step_ = true;
   logical_ids_.assign(logical_ids.begin(), logical_ids.end());
   wall_time_ns_ = wall_time_ns != 0 ? wall_time_ns : wall_time_now_ns();
@@ -323,6 +386,11 @@ bool Stream::wait_for_queue(const Deadline& deadline) {
 }
 
 bool Stream::wait_for_subscribers(std::uint64_t count, const Deadline& deadline) {
+  if (!listens_ && count > 0) {
+    fail(Fault::kUnsupported, "'", path_,
+         "' cannot count its subscribers, who follow its journal, since its folder is "
+         "read-only or this process has many files open for its limit on descriptors");
+  }
   const auto publisher = publisher_;
   const h5::Unlocked unlocked;
   return publisher->wait_for_subscribers(count, deadline);
@@ -341,7 +409,7 @@ void Stream::close_store(bool discard, std::uint64_t steps_before) {
   if (discard) writer_->abort();
   clear_write_flags();
   writer_->commit();
-  // A reader that is attached may still need the closing step from the journal.
+  // Readers keep it too, by their lock. Where the filesystem has none, only those that have joined are known.
   const bool is_history =
       had_journal_ || steps_before > 0 || (steps_ > 0 && (!created_ || publisher_->has_readers()));
   if (is_history) {
@@ -359,6 +427,7 @@ void Stream::close() noexcept {
     // NOLINTBEGIN(bugprone-unused-return-value)
     (void)rendezvous_.release();
     (void)writer_.release();
+    (void)files_.release();
     (void)new (std::nothrow) std::shared_ptr<arena::Publisher>(std::move(publisher_));
     // NOLINTEND(bugprone-unused-return-value)
     return;
@@ -386,6 +455,7 @@ void Stream::close() noexcept {
   }
   // The file is free for others before subscribers hear that the stream has ended.
   writer_.reset();
+  files_.reset();
   publisher_->close();
   rendezvous_.reset();
   capture_.reset();

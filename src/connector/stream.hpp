@@ -34,6 +34,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
  public:
   // Null unless this process is writing the file at the real path `path`.
   static std::shared_ptr<Stream> find(const std::string& path);
+  // The same for one that a forked child has inherited, if it had changes then that were not committed.
+  static std::shared_ptr<Stream> find_inherited(const std::string& path);
 
   static std::shared_ptr<Stream> with_file_number(std::uint64_t number);
 
@@ -71,6 +73,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Every change is bracketed by these, which throw if a write has failed.
   void begin_change(bool structural = true) {
     check_health();
+    if (found_at_ns_) commit_found_file();
     changed_ = true;
     structure_changed_ |= structural;
   }
@@ -106,12 +109,15 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
  private:
   [[noreturn]] void throw_failure() const;
+  [[nodiscard]] bool is_at(const std::string& path, const std::optional<struct stat>& status) const;
+  void open_store(const Paths& paths, store::Writer::Mode mode, bool hdf5_lock);
   void use_new_medium();
   void clear_write_flags();
   void restore_extents();
   void flush_native();
   // The part of a commit that needs HDF5.
   void describe_changes();
+  void commit_found_file();
   void commit_unnumbered();
   void commit(bool flush);
   void prepare_to_close() noexcept;
@@ -124,8 +130,12 @@ class Stream : public std::enable_shared_from_this<Stream> {
   bool created_;
   bool had_journal_ = false;
   bool retention_is_default_ = false;
+  bool listens_;  // if not, its readers follow the journal
+  // While the file as it was found is still to become step 0: its modification time.
+  std::optional<std::uint64_t> found_at_ns_;
 
-  std::unique_ptr<arena::Rendezvous> rendezvous_;
+  std::unique_ptr<arena::Rendezvous> rendezvous_;  // null in a read-only folder
+  std::unique_ptr<store::FileSystem> files_;
   std::unique_ptr<store::Writer> writer_;
   std::shared_ptr<driver::WriterMedium::Image> image_;
   std::shared_ptr<driver::WriterMedium> medium_;

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "driver/superblock.hpp"
+#include "driver/sharing.hpp"
 
 namespace volstream::driver {
 namespace {
@@ -21,8 +21,7 @@ struct Binding {
 struct Handle : H5FD_t {
   Binding binding;
   std::shared_ptr<Medium> medium;
-  bool is_plain_file = false;
-  std::string name;
+  bool is_symbolic_link = false;
   haddr_t end_of_allocation = 0;
   Fd descriptor;  // opened on request
   int descriptor_number = -1;
@@ -33,33 +32,17 @@ const Handle& handle_of(const H5FD_t* file) { return *static_cast<const Handle*>
 
 std::atomic<hid_t> driver_id = H5I_INVALID_HID;
 
-std::vector<std::weak_ptr<Medium>>& offered_media() {
-  static auto* const media = new std::vector<std::weak_ptr<Medium>>;  // outlives HDF5's exit handler
-  return *media;
-}
-
 H5FD_t* open(const char* name, unsigned flags, hid_t access, haddr_t /*maxaddr*/) {
   return h5::guarded("open", [&]() -> H5FD_t* {
     auto handle = std::make_unique<Handle>();
     handle->binding =
         *static_cast<const Binding*>(h5::check(H5Pget_driver_info(access), "no medium was given"));
-    handle->name = name;
-    struct stat status{};
-    const auto is_named = [&](const std::shared_ptr<Medium>& medium) {
-      return medium && medium->identity.inode != 0 && medium->identity.inode == status.st_ino &&
-             medium->identity.device == status.st_dev;
-    };
     const auto bound = handle->binding.medium.lock();
-    if (handle->binding.name == name || (::stat(name, &status) == 0 && is_named(bound)))
-      handle->medium = bound;
-    for (const auto& offered : offered_media()) {
-      if (!handle->medium && (flags & H5F_ACC_RDWR) != 0 && is_named(offered.lock()))
-        handle->medium = offered.lock();
-    }
-    if (!handle->medium) {
-      handle->medium = open_other_file(name, (flags & H5F_ACC_RDWR) != 0);
-      handle->is_plain_file = dynamic_cast<SnapshotMedium*>(handle->medium.get()) == nullptr;
-    }
+    const bool is_bound = bound && (handle->binding.name == name || leads_to(name, *bound));
+    handle->medium = is_bound ? bound : open_linked_file(name, (flags & H5F_ACC_RDWR) != 0);
+    struct stat status{};
+    handle->is_symbolic_link =
+        ::lstat(name, &status) == 0 && S_ISLNK(status.st_mode) && leads_to(name, *handle->medium);
     handle->medium->is_linked |= std::exchange(handle->binding.is_inherited, true);
     ++handle->medium->handles;
     return handle.release();
@@ -73,22 +56,23 @@ herr_t close(H5FD_t* file) {
   return 0;
 }
 
-// Two generations of one file are two files to HDF5, and two links to a plain file lead to one.
+// Two generations of one file are two files to HDF5.
 int compare(const H5FD_t* first, const H5FD_t* second) {
-  const auto key = [](const Handle& handle) {
-    const store::FileStatus& identity = handle.medium->identity;
-    if (handle.is_plain_file) return std::pair(identity.inode, identity.device);
-    return std::pair<std::uint64_t, std::uint64_t>(0, reinterpret_cast<std::uintptr_t>(handle.medium.get()));
-  };
-  const auto order = key(handle_of(first)) <=> key(handle_of(second));
+  const auto order = handle_of(first).medium <=> handle_of(second).medium;
   return int(order > 0) - int(order < 0);
 }
 
-// As sec2, so that HDF5 lays the file out the same way. Its metadata accumulator is left out: the store finds
-// what changed in a block more cheaply if the block comes alone.
-herr_t query(const H5FD_t* /*file*/, unsigned long* flags) {  // NOLINT(*-runtime-int)
+// As sec2, so that HDF5 lays the file out the same way. Its metadata accumulator is left out for the store,
+// which finds what changed in a block more cheaply if the block comes alone.
+herr_t query(const H5FD_t* file, unsigned long* flags) {  // NOLINT(*-runtime-int)
   *flags = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_AGGREGATE_SMALLDATA | H5FD_FEAT_DATA_SIEVE |
            H5FD_FEAT_SUPPORTS_SWMR_IO | H5FD_FEAT_DEFAULT_VFD_COMPATIBLE;
+  if (file == nullptr) return 0;
+  if (dynamic_cast<PlainMedium*>(handle_of(file).medium.get()) != nullptr)
+    *flags |= H5FD_FEAT_ACCUMULATE_METADATA;
+  // With this, HDF5 looks for linked files beside the link's target too. It also insists that the name
+  // exists.
+  if (handle_of(file).is_symbolic_link) *flags |= H5FD_FEAT_POSIX_COMPAT_HANDLE;
   return 0;
 }
 
@@ -136,7 +120,7 @@ H5FD_class_t make_class() {
   };
   cls.get_handle = [](H5FD_t* file, hid_t, void** out) {
     Handle& handle = handle_of(file);
-    if (!handle.descriptor) handle.descriptor = Fd(::open(handle.name.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!handle.descriptor) handle.descriptor = Fd(Paths().open(handle.medium->path, O_RDONLY));
     handle.descriptor_number = handle.descriptor.get();
     *out = &handle.descriptor_number;
     return handle.descriptor ? 0 : -1;
@@ -161,7 +145,9 @@ H5FD_class_t make_class() {
   cls.lock = [](H5FD_t* file, hbool_t exclusive) {
     return with_medium("lock", file, [&](Medium& medium) { medium.lock(exclusive); });
   };
-  cls.unlock = [](H5FD_t*) { return 0; };
+  cls.unlock = [](H5FD_t* file) {
+    return with_medium("unlock", file, [](Medium& medium) { medium.unlock(); });
+  };
   return cls;
 }
 
@@ -178,11 +164,6 @@ void use_medium(hid_t access, const std::string& name, const std::shared_ptr<Med
 }
 
 bool is_used_by(hid_t access) { return driver_id >= 0 && H5Pget_driver(access) == driver_id; }
-
-void offer_to_links(const std::shared_ptr<Medium>& medium) {
-  std::erase_if(offered_media(), [](const auto& offered) { return offered.expired(); });
-  offered_media().push_back(medium);
-}
 
 SnapshotFile::SnapshotFile(std::shared_ptr<store::Snapshot> snapshot) {
   const std::string path = snapshot->folder().file_path();

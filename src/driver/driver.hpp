@@ -12,9 +12,6 @@ void use_medium(hid_t access, const std::string& name, const std::shared_ptr<Med
 
 bool is_used_by(hid_t access);
 
-// Lets links from other files reach a file that this process is writing, for as long as the medium lasts.
-void offer_to_links(const std::shared_ptr<Medium>& medium);
-
 // A snapshot as an ordinary read-only file of the native connector. Ids from it must be closed before it is.
 class SnapshotFile {
  public:

@@ -1,7 +1,5 @@
 #include "driver/medium.hpp"
 
-#include <filesystem>
-
 #include "driver/superblock.hpp"
 #include "store/scan.hpp"
 
@@ -11,24 +9,6 @@ namespace {
 [[noreturn]] void fail_retired() {
   fail(Fault::kState, "the file has moved on from the step that this object belongs to");
 }
-
-class PlainMedium final : public Medium {
- public:
-  explicit PlainMedium(std::unique_ptr<store::File> file) : file_(std::move(file)) {
-    identity = file_->status();
-  }
-
-  void read(std::uint64_t address, MutableSpan out, bool /*raw*/) override {
-    file_->read_padded(address, out);
-  }
-  void write(std::uint64_t address, ByteSpan bytes) override { file_->write(address, bytes); }
-  void resize(std::uint64_t size) override { file_->resize(size); }
-  [[nodiscard]] std::uint64_t size() const override { return file_->status().size; }
-  void lock(bool exclusive) override { file_->lock_as_hdf5(exclusive); }
-
- private:
-  std::unique_ptr<store::File> file_;
-};
 
 }  // namespace
 
@@ -78,8 +58,6 @@ void WriterMedium::read(std::uint64_t address, MutableSpan out, bool /*raw*/) {
       return image_->bytes.read(part.begin, slice(out, address, part),
                                 [&](Range gap) { zero_bytes(slice(out, address, gap)); });
     }
-    if (origin_.forked())
-      fail(Fault::kForked, "a file that is open for writing cannot be used in a forked child");
     writer_->read(part.begin, slice(out, address, part));
   });
 }
@@ -110,6 +88,7 @@ void WriterMedium::resize(std::uint64_t size) {
 SnapshotMedium::SnapshotMedium(std::shared_ptr<store::Snapshot> snapshot)
     : snapshot_(std::move(snapshot)), size_(snapshot_->state().size) {
   identity = snapshot_->file().status();
+  path = snapshot_->folder().file_path();
   // A commit is made while the file is open, so its superblock says that a writer has it.
   const auto read_snapshot = [&](std::uint64_t address, MutableSpan out) { snapshot_->read(address, out); };
   superblock_ = closed_superblock(read_snapshot, size_).value_or(store::Header{});
@@ -146,35 +125,6 @@ void SnapshotMedium::write(std::uint64_t /*address*/, ByteSpan /*bytes*/) { resi
 
 void SnapshotMedium::resize(std::uint64_t /*size*/) {
   fail(Fault::kState, "a committed step cannot be changed");
-}
-
-std::shared_ptr<Medium> open_other_file(const std::string& path, bool writable) {
-  if (!writable) {
-    if (auto snapshot =
-            store::Snapshot::open(real_path(path), store_options(), store::Snapshot::Identity::kQuick)) {
-      snapshot->seek_newest();
-      return std::make_shared<SnapshotMedium>(std::move(snapshot));
-    }
-  }
-  auto file =
-      store::posix_file_system().open(path, writable ? store::Access::kWrite : store::Access::kRead, nullptr);
-  if (!file) fail_system(ENOENT, "unable to open file: name = '", path, "'");
-  return std::make_shared<PlainMedium>(std::move(file));
-}
-
-std::string real_path(const std::string& path) {
-  namespace fs = std::filesystem;
-  constexpr int kMaxLinks = 40;
-  std::error_code error;
-  fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
-  // That leaves a link to a file that does not exist yet as it is.
-  for (int links = 0; !error && links < kMaxLinks && fs::is_symlink(fs::symlink_status(resolved, error));
-       ++links) {
-    resolved = fs::weakly_canonical(resolved.parent_path() / fs::read_symlink(resolved, error), error);
-  }
-  if (resolved.empty())
-    fail_system(error ? error.value() : ENOENT, "unable to open file: name = '", path, "'");
-  return resolved;
 }
 
 }  // namespace volstream::driver

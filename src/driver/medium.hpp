@@ -26,9 +26,13 @@ class Medium {
   [[nodiscard]] virtual std::uint64_t size() const = 0;
   // The store has its own locks, and snapshots take none.
   virtual void lock(bool /*exclusive*/) {}
+  virtual void unlock() {}
+  // Once it has been offered: whether other opens of its file in this process go through it.
+  [[nodiscard]] virtual bool serves(bool writer) const { return writer; }
 
   // The file that a name must lead to for the driver to use this medium. An inode of 0 is no file.
   store::FileStatus identity;
+  std::string path;
   // Runs when HDF5 closes its last handle. It must not throw, or call HDF5.
   std::function<void()> on_last_close;
   int handles = 0;
@@ -69,6 +73,10 @@ class WriterMedium final : public Medium {
   void resize(std::uint64_t size) override;
   [[nodiscard]] std::uint64_t size() const override { return size_; }
 
+  [[nodiscard]] bool serves(bool writer) const override {
+    return writer || (serves_readers && !origin_.forked());
+  }
+
   [[nodiscard]] const std::exception_ptr& failure() const { return failure_; }
   // For a file in memory: puts its changes into the image.
   void commit_image();
@@ -77,6 +85,8 @@ class WriterMedium final : public Medium {
   // Nor is it read, since it moves on without this generation.
   void retire();
   [[nodiscard]] bool is_retired() const { return retired_; }
+
+  bool serves_readers = false;  // who then see what is not committed yet
 
  private:
   template <class Change>
@@ -118,11 +128,6 @@ class SnapshotMedium final : public Medium {
   std::uint64_t last_raw_end_ = 0;
 };
 
-// The medium for a file that HDF5 opens by itself, through an external link or a virtual dataset: its newest
-// commit if it has a journal and is opened read-only, and else the file as it is.
-std::shared_ptr<Medium> open_other_file(const std::string& path, bool writable);
-
-// An absolute path with no symbolic link in it. The file need not exist.
-std::string real_path(const std::string& path);
+using volstream::real_path;
 
 }  // namespace volstream::driver

@@ -5,6 +5,8 @@
 namespace volstream::manifest {
 namespace {
 
+constexpr std::uint64_t kWholeFile = 2;
+
 Indices decode_indices(Decoder& in, std::size_t count, std::pmr::memory_resource& memory) {
   const auto indices = allocate<Index>(memory, count);
   for (Index& index : indices) index = in.varint();
@@ -14,7 +16,9 @@ Indices decode_indices(Decoder& in, std::size_t count, std::pmr::memory_resource
 }  // namespace
 
 void Manifest::decode_heading(Decoder& in, std::pmr::memory_resource& memory) {
-  reshaped = in.at_most(1) == 1;
+  const std::uint64_t flags = in.at_most(kWholeFile);
+  reshaped = flags != 0;
+  is_whole_file = flags == kWholeFile;
   wall_time_ns = in.fixed<std::uint64_t>();
   logical_ids = decode_indices(in, in.count(), memory);
 }
@@ -56,6 +60,14 @@ void Manifest::decode_descriptor(ByteSpan bytes, std::pmr::memory_resource& memo
         .offset = in.varint(),
         .size = in.varint()};
   }
+}
+
+Bytes encode_whole_file(std::uint64_t wall_time_ns) {
+  Encoder out;
+  out.varint(kWholeFile);
+  out.fixed(wall_time_ns);
+  for (int list = 0; list < 3; ++list) out.varint(0);  // no logical ids, variables or writes
+  return {out.bytes().begin(), out.bytes().end()};
 }
 
 Bytes encode_names(bool is_attribute, std::span<const std::string> paths) {

@@ -10,6 +10,9 @@
 // or shrank something. A variable has every path that led to it, and its dims, as they were at the end of the
 // step.
 //
+// Flag 2 says that the step is the whole of a file that had no history, and stands for a list of all that it
+// held.
+//
 // In the arena, a step's descriptor adds where its data is:
 //
 //   descriptor = manifest count type* (type_index codec)* (encoding offset size)*
@@ -57,6 +60,7 @@ struct Write {
 // Points into the bytes that it was decoded from, and into the memory that it was given.
 struct Manifest {
   bool reshaped = false;
+  bool is_whole_file = false;
   std::uint64_t wall_time_ns = 0;
   Indices logical_ids;
   std::vector<Variable> variables;
@@ -68,6 +72,8 @@ struct Manifest {
   void decode(Decoder& in, std::pmr::memory_resource& memory);
   void decode_descriptor(ByteSpan bytes, std::pmr::memory_resource& memory);
 };
+
+Bytes encode_whole_file(std::uint64_t wall_time_ns);
 
 // The part of a variable's encoding that comes before its dims, which rarely changes.
 Bytes encode_names(bool is_attribute, std::span<const std::string> paths);

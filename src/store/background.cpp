@@ -1,8 +1,50 @@
 #include "store/background.hpp"
 
+#include <pthread.h>
+
 #include "base/process.hpp"
 
 namespace volstream::store {
+namespace {
+
+// A checkpoint takes descriptors and memory, so only a few of a process's files have one at a time.
+class Turn {
+ public:
+  Turn() {
+    std::unique_lock lock(turns_->mutex);
+    turns_->freed.wait(lock, [&] { return turns_->taken < kMaxAtOnce; });
+    ++turns_->taken;
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    const std::scoped_lock lock(turns_->mutex);
+    --turns_->taken;
+    turns_->freed.notify_one();
+  }
+
+ private:
+  static constexpr int kMaxAtOnce = 8;
+
+  struct Turns {
+    std::mutex mutex;
+    std::condition_variable freed;
+    int taken = 0;
+  };
+
+  // A forked child starts afresh, since it has none of the threads that had a turn.
+  static Turns* of_process() {
+    static Turns* const turns = [] {
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(of_process()); });
+      return new Turns;
+    }();
+    return turns;
+  }
+
+  Turns* turns_ = of_process();
+};
+
+}  // namespace
 
 Background::Background(Checkpointer& checkpointer, const Options& options, const State& state)
     : checkpointer_(checkpointer),
@@ -102,6 +144,7 @@ void Background::work(std::unique_lock<std::mutex>& lock) {
   bool sync_failed = false;
   lock.unlock();
   try {
+    const Turn turn;
     if (behind && !only_retention) checkpointer_.advance(goal.commits);
     checkpointer_.retain(retention, goal.steps, needed_segment, goal.segment);
   } catch (const SyncError&) {

@@ -20,6 +20,8 @@ class Checkpointer {
   // Lets go of the journal. revoke() also makes its readers fail from now on.
   void release();
   void revoke();
+  // False if the journal has readers. Otherwise no more can open it.
+  bool shut_out_readers() { return !heads_ || heads_->readers_file().claim(); }
 
   // Checkpoints up to commit `commits`, or to the end of the next segment if that comes first.
   void advance(std::uint64_t commits);

@@ -1,5 +1,6 @@
 #include "store/file_system.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/file.h>
@@ -8,9 +9,8 @@
 #include <unistd.h>
 
 #include <array>
-#include <filesystem>
 
-#include "base/process.hpp"
+#include "base/held_file.hpp"
 
 namespace volstream::store {
 namespace {
@@ -21,28 +21,30 @@ constexpr std::size_t kMinAllocatedBytes = 256 << 10;
 
 class PosixFile final : public File {
  public:
-  PosixFile(Fd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {}
+  explicit PosixFile(std::unique_ptr<HeldFile> file) : file_(std::move(file)) {}
 
-  std::size_t read(std::uint64_t offset, MutableSpan out) override { return fd_.read_at(offset, out, path_); }
+  std::size_t read(std::uint64_t offset, MutableSpan out) override {
+    return file_->fd()->read_at(offset, out, file_->path());
+  }
 
   void write(std::uint64_t offset, ByteSpan bytes) override {
     if (bytes.size() >= kMinAllocatedBytes) allocate(Range::at(offset, bytes.size()));
-    fd_.write_at(offset, bytes, path_);
+    file_->fd()->write_at(offset, bytes, file_->path());
   }
 
   // One large write gets large pages in the page cache, which many small ones would not.
   void prepare(Range range) override {
     static std::array<std::byte, 1 << 20> zeros;  // never written, so it takes no memory
     if (allocate(range))
-      std::ignore =
-          ::pwrite(fd_.get(), zeros.data(), std::min(range.size(), zeros.size()), off_t(range.begin));
+      std::ignore = ::pwrite(file_->fd()->get(), zeros.data(), std::min(range.size(), zeros.size()),
+                             off_t(range.begin));
   }
 
   void zero(Range range) override {
     range.end = std::min(range.end, status().size);
     if (range.empty()) return;
     const int punch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
-    if (::fallocate(fd_.get(), punch, off_t(range.begin), off_t(range.size())) == 0) return;
+    if (::fallocate(file_->fd()->get(), punch, off_t(range.begin), off_t(range.size())) == 0) return;
     // Not every filesystem punches holes, and a full one may refuse to split an extent. Rewriting only the
     // bytes that are set needs no space.
     Bytes block(4096);
@@ -58,15 +60,16 @@ class PosixFile final : public File {
   }
 
   void resize(std::uint64_t size) override {
-    checked_call([&] { return ::ftruncate(fd_.get(), off_t(size)); }, "cannot resize '", path_, "'");
+    checked_call([&] { return ::ftruncate(file_->fd()->get(), off_t(size)); }, "cannot resize '",
+                 file_->path(), "'");
   }
 
   void extend(std::uint64_t size) override {
-    if (size > status().size) ::fallocate(fd_.get(), 0, off_t(size - 1), 1);
+    if (size > status().size) ::fallocate(file_->fd()->get(), 0, off_t(size - 1), 1);
   }
 
   void sync() override {
-    checked_call([&] { return ::fdatasync(fd_.get()); }, "cannot sync '", path_, "'");
+    checked_call([&] { return ::fdatasync(file_->fd()->get()); }, "cannot sync '", file_->path(), "'");
   }
 
   FileStatus status() override {
@@ -75,7 +78,8 @@ class PosixFile final : public File {
             .modified_ns =
                 static_cast<std::uint64_t>(info.st_mtim.tv_sec * kNanosPerSecond + info.st_mtim.tv_nsec),
             .device = info.st_dev,
-            .inode = info.st_ino};
+            .inode = info.st_ino,
+            .is_deleted = info.st_nlink == 0};
   }
 
   Permissions permissions() override {
@@ -87,103 +91,160 @@ class PosixFile final : public File {
     const auto earlier = static_cast<std::int64_t>(status().modified_ns) - 1;
     const std::array<timespec, 2> times{
         {{0, UTIME_OMIT}, {earlier / kNanosPerSecond, earlier % kNanosPerSecond}}};
-    ::futimens(fd_.get(), times.data());  // only the file's owner may
+    ::futimens(file_->fd()->get(), times.data());  // only the file's owner may
   }
 
   void lock_as_hdf5(bool exclusive) override {
     // HDF5 too goes on where the filesystem has no such lock.
-    if (::flock(fd_.get(), (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) != 0 && errno != ENOSYS) {
-      fail_system(errno, "unable to lock file '", path_, "'");
+    if (::flock(file_->fd()->get(), (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) != 0 && errno != ENOSYS) {
+      fail_system(errno, "unable to lock file '", file_->path(), "'");
     }
   }
 
-  bool claim() override { return fd_.try_lock(path_); }
-  bool is_claimed() override { return fd_.is_locked(); }
+  void unlock_as_hdf5() override { ::flock(file_->fd()->get(), LOCK_UN); }
+  bool claim() override { return file_->try_lock(); }
+  bool is_claimed() override { return file_->is_locked(); }
+  bool share() override { return file_->try_lock_shared(); }
 
  private:
   // Left to itself, ext4 reserves space one block at a time, which is a third of the cost of a write. Other
   // filesystems are left alone: on a network the call is a round trip.
   bool allocate(Range range) {
     struct statfs system{};
-    return ::fstatfs(fd_.get(), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC &&
-           ::fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, off_t(range.begin), off_t(range.size())) == 0;
+    return ::fstatfs(file_->fd()->get(), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC &&
+           ::fallocate(file_->fd()->get(), FALLOC_FL_KEEP_SIZE, off_t(range.begin), off_t(range.size())) == 0;
   }
 
   [[nodiscard]] struct stat stat() const {
     struct stat info{};
-    checked_call([&] { return ::fstat(fd_.get(), &info); }, "cannot stat '", path_, "'");
+    checked_call([&] { return ::fstat(file_->fd()->get(), &info); }, "cannot stat '", file_->path(), "'");
     return info;
   }
 
-  Fd fd_;
-  std::string path_;
+  std::unique_ptr<HeldFile> file_;
 };
 
-Fd open_folder(const std::string& path) {
-  const auto open = [&] { return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); };
-  return Fd(checked_call(open, "cannot open the folder '", path, "'"));
-}
-
-class PosixFileSystem final : public FileSystem {
+class PosixFileSystem : public FileSystem {
  public:
+  explicit PosixFileSystem(Paths paths = {}) : paths_(std::move(paths)) {}
+
   std::unique_ptr<File> open(const std::string& path, Access access, const Permissions* like) override {
-    const auto open_writable = [&](int flags) {
-      const mode_t mode = like != nullptr ? 0600 : 0666;
-      return Fd::parent_only([&] { return ::open(path.c_str(), flags | O_RDWR | O_CLOEXEC, mode); });
+    const auto open_with = [&](int flags) {
+      return like != nullptr ? HeldFile::open(paths_, path, flags, 0600, HeldFile::Descriptor::kSpare)
+                             : HeldFile::open(paths_, path, flags, 0666, HeldFile::Descriptor::kKept);
     };
-    Fd fd;
-    if (access == Access::kRead) {
-      fd = Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    } else if (access != Access::kCreateNew) {
-      fd = open_writable(0);
-    }
-    if (!fd && (access == Access::kCreateNew || errno == ENOENT)) {
+    auto file =
+        access == Access::kCreateNew ? nullptr : open_with(access == Access::kRead ? O_RDONLY : O_RDWR);
+    if (!file && (access == Access::kCreateNew || errno == ENOENT)) {
       if (access == Access::kRead || access == Access::kWrite) return nullptr;
-      fd = open_writable(access == Access::kCreateNew ? O_CREAT | O_EXCL : O_CREAT);
-      if (fd && like != nullptr) give_permissions(fd.get(), *like);
+      file = open_with(O_RDWR | O_CREAT | (access == Access::kCreateNew ? O_EXCL : 0));
+      if (file && like != nullptr) give_permissions(file->fd()->get(), *like);
     }
-    if (!fd && errno == ENOTDIR && access == Access::kRead) return nullptr;
-    if (!fd) fail_system(errno, "unable to open file: name = '", path, "'");
-    return std::make_unique<PosixFile>(std::move(fd), path);
+    if (!file && errno == ENOTDIR && access == Access::kRead) return nullptr;
+    if (!file) fail_system(errno, "unable to open file: name = '", path, "'");
+    return std::make_unique<PosixFile>(std::move(file));
   }
 
   void remove(const std::string& path) override {
-    if (::remove(path.c_str()) != 0 && errno != ENOENT) fail_system(errno, "cannot remove '", path, "'");
+    if (paths_.remove(path) == 0 || errno == ENOENT) return;
+    const int error_number = errno;
+    // An empty folder that has to stay, since the one above it is read-only, does no harm.
+    if (const auto status = paths_.stat(path); !status || !S_ISDIR(status->st_mode))
+      fail_system(error_number, "cannot remove '", path, "'");
   }
 
   void rename(const std::string& from, const std::string& to) override {
-    checked_call([&] { return ::rename(from.c_str(), to.c_str()); }, "cannot rename '", from, "'");
+    const auto rename_from = [&](int old_folder, const char* old_name) {
+      return paths_.at(
+          to, [&](int folder, const char* name) { return ::renameat(old_folder, old_name, folder, name); });
+    };
+    checked_call([&] { return paths_.at(from, rename_from); }, "cannot rename '", from, "'");
   }
 
   void make_folder(const std::string& path, const Permissions& like) override {
     Permissions searchable = like;
     searchable.mode |= 0700U | (like.mode & 0044U) >> 2U;
-    if (::mkdir(path.c_str(), 0700) == 0) {
+    if (paths_.at(path, [](int folder, const char* name) { return ::mkdirat(folder, name, 0700); }) == 0) {
       give_permissions(open_folder(path).get(), searchable);
       return;
     }
     if (errno != EEXIST) fail_system(errno, "cannot create the folder '", path, "'");
     // One that exists only loses permissions, and only its owner can take them away.
+    const Fd folder(paths_.open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
     struct stat status{};
-    if (::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return;
+    if (::fstat(folder.get(), &status) != 0) return;
     const mode_t excess = status.st_mode & 0077U & ~searchable.mode;
-    if (excess != 0) ::chmod(path.c_str(), status.st_mode & 07777U & ~excess);
+    if (excess != 0) ::fchmod(folder.get(), status.st_mode & 07777U & ~excess);
   }
 
   void sync_folder(const std::string& path) override {
+    // A drop box may be written to but not listed, and then cannot be opened to be synced.
+    if (!paths_.allows(path, R_OK) && errno == EACCES) return;
     const Fd folder = open_folder(path);
     checked_call([&] { return ::fsync(folder.get()); }, "cannot sync the folder '", path, "'");
   }
 
   std::vector<std::string> list(const std::string& path) override {
-    std::error_code error;
+    dirent** entries = nullptr;
+    const int count = paths_.at(path, [&](int folder, const char* name) {
+      return ::scandirat(folder, name, &entries, nullptr, nullptr);
+    });
+    if (count < 0 && errno != ENOENT) fail_system(errno, "cannot list '", path, "'");
     std::vector<std::string> names;
-    for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
-      names.push_back(entry.path().filename());
+    // NOLINTBEGIN(*-no-malloc, *-multi-level-implicit-pointer-conversion)
+    for (dirent* entry : std::span(entries, std::size_t(std::max(count, 0)))) {
+      if (const std::string name = &entry->d_name[0]; name != "." && name != "..") names.push_back(name);
+      std::free(entry);
     }
-    if (error && error.value() != ENOENT) fail_system(error.value(), "cannot list '", path, "'");
+    std::free(entries);
+    // NOLINTEND(*-no-malloc, *-multi-level-implicit-pointer-conversion)
     return names;
   }
+
+ protected:
+  // 0 if there is no such file.
+  [[nodiscard]] ino_t inode_of(const std::string& path) const {
+    const auto status = paths_.stat(path);
+    return status ? status->st_ino : 0;
+  }
+
+ private:
+  [[nodiscard]] Fd open_folder(const std::string& path) const {
+    const auto open = [&] { return paths_.open(path, O_RDONLY | O_DIRECTORY); };
+    return Fd(checked_call(open, "cannot open the folder '", path, "'"));
+  }
+
+  Paths paths_;
+};
+
+// The writer holds files in its journal's folder, so no other folder can get that inode.
+class WriterFileSystem final : public PosixFileSystem {
+ public:
+  using PosixFileSystem::PosixFileSystem;
+
+  std::unique_ptr<File> open(const std::string& path, Access access, const Permissions* like) override {
+    if (access != Access::kRead && !is_ours(path))
+      fail_system(ENOENT, "the journal '", journal_, "' was deleted or moved while it was being written");
+    return PosixFileSystem::open(path, access, like);
+  }
+
+  void remove(const std::string& path) override {
+    if (is_ours(path)) PosixFileSystem::remove(path);
+  }
+
+  void make_folder(const std::string& path, const Permissions& like) override {
+    PosixFileSystem::make_folder(path, like);
+    journal_ = path;
+    inode_ = inode_of(path);
+  }
+
+ private:
+  [[nodiscard]] bool is_ours(const std::string& path) const {
+    return journal_.empty() || !path.starts_with(journal_) || inode_of(journal_) == inode_;
+  }
+
+  std::string journal_;
+  ino_t inode_ = 0;
 };
 
 }  // namespace
@@ -191,6 +252,10 @@ class PosixFileSystem final : public FileSystem {
 FileSystem& posix_file_system() {
   static auto* const instance = new PosixFileSystem;  // outlives HDF5's exit handler
   return *instance;
+}
+
+std::unique_ptr<FileSystem> writer_file_system(Paths paths) {
+  return std::make_unique<WriterFileSystem>(std::move(paths));
 }
 
 }  // namespace volstream::store

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/codec.hpp"
+#include "base/paths.hpp"
 #include "base/permissions.hpp"
 #include "base/ranges.hpp"
 
@@ -17,6 +18,7 @@ struct FileStatus {
   std::uint64_t modified_ns = 0;
   std::uint64_t device = 0;
   std::uint64_t inode = 0;
+  bool is_deleted = false;
 };
 
 // Every call may be made from any thread, and throws Fault::kSystem.
@@ -46,9 +48,12 @@ class File {
 
   // The lock that HDF5 itself takes on a file. Throws if another holds it.
   virtual void lock_as_hdf5(bool exclusive) = 0;
+  virtual void unlock_as_hdf5() {}
   // The lock that says a writer is alive. False if another holds it.
   virtual bool claim() = 0;
   virtual bool is_claimed() = 0;
+  // Keeps claim() from succeeding, as any number may. False if it already has.
+  virtual bool share() { return true; }
 
   // Reads zeros past the end.
   void read_padded(std::uint64_t offset, MutableSpan out) { zero_bytes(out.subspan(read(offset, out))); }
@@ -68,7 +73,8 @@ class FileSystem {
   FileSystem& operator=(const FileSystem&) = delete;
   virtual ~FileSystem() = default;
 
-  // Null if the file does not exist and `access` does not create it. A new file gets `like`, if given.
+  // Null if the file does not exist and `access` does not create it. `like` is given for a journal's files: a
+  // new one gets those permissions, and using one after it has been deleted may throw Fault::kNotFound.
   virtual std::unique_ptr<File> open(const std::string& path, Access access, const Permissions* like) = 0;
   // Removes a file or an empty folder, if it exists.
   virtual void remove(const std::string& path) = 0;
@@ -81,5 +87,8 @@ class FileSystem {
 };
 
 FileSystem& posix_file_system();
+// The same for one writer. If its journal is deleted and another is made in its place, it leaves that one
+// alone.
+std::unique_ptr<FileSystem> writer_file_system(Paths paths);
 
 }  // namespace volstream::store

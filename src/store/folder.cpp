@@ -16,7 +16,7 @@ constexpr std::size_t kMaxOpenDataFiles = 8;
 
 }  // namespace
 
-std::string journal_path(const std::string& file_path) { return file_path + ".steps"; }
+std::string journal_path(const std::string& file_path) { return path_beside(file_path, ".steps"); }
 
 Folder::Folder(std::string file_path, const Options& options)
     : file_path_(std::move(file_path)), path_(journal_path(file_path_)), options_(options) {}

@@ -78,6 +78,8 @@ class HeadFiles {
 
   // The writer holds a lock on this one.
   [[nodiscard]] File& lock_file() const { return *files_[0]; }
+  // Readers share a lock on this one, which only keeps a writer from forgetting the journal as it closes.
+  [[nodiscard]] File& readers_file() const { return *files_[1]; }
 
  private:
   const Folder& folder_;

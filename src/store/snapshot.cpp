@@ -9,11 +9,19 @@ namespace {
 // A snapshot that keeps moving on starts afresh when its overlay has grown by this many extents.
 constexpr std::size_t kRebuildAfterExtents = 100'000;
 
+// Null if there is no journal, or its writer is forgetting it.
+std::unique_ptr<HeadFiles> open_heads(const Folder& folder) {
+  auto heads = HeadFiles::open(folder, Access::kRead);
+  return heads && heads->readers_file().share() && !heads->readers_file().status().is_deleted
+             ? std::move(heads)
+             : nullptr;
+}
+
 }  // namespace
 
 std::unique_ptr<Snapshot> Snapshot::open(const std::string& path, const Options& options, Identity identity) {
   auto folder = std::make_unique<Folder>(path, options);
-  auto heads = HeadFiles::open(*folder, Access::kRead);
+  auto heads = open_heads(*folder);
   auto file = heads ? options.files->open(path, Access::kRead, nullptr) : nullptr;
   if (!file) return nullptr;
 
@@ -60,7 +68,7 @@ Snapshot::Snapshot(std::unique_ptr<Folder> folder, std::unique_ptr<File> file,
 
 std::unique_ptr<Snapshot> Snapshot::sibling() const {
   auto folder = std::make_unique<Folder>(folder_->file_path(), folder_->options());
-  auto heads = HeadFiles::open(*folder, Access::kRead);
+  auto heads = open_heads(*folder);
   auto file = folder->options().files->open(folder->file_path(), Access::kRead, nullptr);
   const auto head = heads && file ? heads->read() : std::nullopt;
   if (!head || head->id != head_.id) {

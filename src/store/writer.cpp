@@ -282,6 +282,10 @@ void Writer::set_retention(Retention retention) {
 }
 
 void Writer::close() {
+  if (file_->status().is_deleted) {
+    background_.reset();
+    return folder_.remove_all();
+  }
   if (sync_failure_) std::rethrow_exception(sync_failure_);
   abort();
   if (!background_) return;
@@ -300,11 +304,11 @@ void Writer::close() {
 
 void Writer::close_and_forget() {
   close();
-  folder_.remove_all();
+  if (checkpointer_.shut_out_readers()) folder_.remove_all();
 }
 
 std::string set_journal_aside(const std::string& path, const Options& options) {
-  std::string aside = concat(journal_path(path), ".stale-", std::hex, random_id() >> 32U);
+  std::string aside = path_beside(journal_path(path), concat(".stale-", std::hex, random_id() >> 32U));
   options.files->rename(journal_path(path), aside);
   return aside;
 }

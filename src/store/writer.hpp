@@ -33,7 +33,7 @@ class Writer {
   // Drops what is not committed, and leaves a file that needs no journal. Nothing else may be called after
   // it.
   void close();
-  // The same, and deletes the journal.
+  // The same, and deletes the journal unless it is being read.
   void close_and_forget();
 
   [[nodiscard]] const State& state() const { return state_; }

@@ -11,7 +11,7 @@
 namespace volstream::cli {
 
 inline void require_file(const std::string& path) {
-  if (::access(path.c_str(), R_OK) == 0) return;
+  if (Paths().allows(path, R_OK)) return;
   const int error_number = errno;
   if (arena::find_writer(path))
     fail(Fault::kNotFound, "'", path, "' is a stream with no file, so it has no history");

@@ -41,7 +41,7 @@ int dispatch(int argc, char** argv) {
   const auto command = [&](const char* name, const char* description, auto body) {
     CLI::App* added = app.add_subcommand(name, description);
     added->add_option("FILE", file, "The stream's HDF5 file")->required();
-    added->callback([&, body] { status = body(driver::real_path(file)); });
+    added->callback([&, body] { status = body(real_path(file)); });
     return added;
   };
 
@@ -86,9 +86,9 @@ int dispatch(int argc, char** argv) {
   std::string out;
   bool all = false;
   bool force = false;
-  CLI::App* export_command = command(
-      "export", "Write one step, by default the newest, as a plain HDF5 file",
-      [&](const std::string& path) { return export_steps(path, driver::real_path(out), step, all, force); });
+  CLI::App* export_command =
+      command("export", "Write one step, by default the newest, as a plain HDF5 file",
+              [&](const std::string& path) { return export_steps(path, real_path(out), step, all, force); });
   export_command->add_option("OUT", out, "The file to create")->required();
   export_command->add_option("--step", step, "The step to export")
       ->check(CLI::NonNegativeNumber)

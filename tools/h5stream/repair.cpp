@@ -1,5 +1,4 @@
 // verify and recover.
-#include <filesystem>
 #include <iostream>
 
 #include "commands.hpp"
@@ -26,7 +25,7 @@ std::string describe_leftover(const store::Leftover& leftover) {
 
 // Claiming a dead writer's file, and letting go again, removes it.
 void remove_stale_rendezvous(const std::string& path) {
-  if (std::filesystem::exists(arena::rendezvous_path(path))) arena::Rendezvous{path};
+  if (Paths().allows(arena::rendezvous_path(path), F_OK)) arena::Rendezvous{path};
 }
 
 std::string recover_from_journal(const std::string& path, store::Snapshot& snapshot, bool dry_run) {
@@ -68,7 +67,7 @@ std::string recover_without_journal(const std::string& path, bool dry_run) {
          "' has no whole checkpoint, and cannot be recovered without its journal: ", error.what());
   }
   file->sync();
-  if (const std::string journal = store::journal_path(path); std::filesystem::exists(journal))
+  if (Paths().allows(store::journal_path(path), F_OK))
     store::set_journal_aside(path, driver::store_options());
   return concat("kept only ", outcome);
 }
