@@ -38,7 +38,7 @@ all: $(ENV)/.build-packages
 demo: all
 	examples/demo/run.sh "$(BUILD)/demo"
 
-test-build: $(ENV)/.test-packages $(ENV)/envs/pytables/.packages
+test-build: $(ENV)/.test-packages $(patsubst %,$(ENV)/envs/%/.packages,pytables hdf5-1.10.6 hdf5-1.12.2)
 	cmake -S . -B "$(BUILD)/main" -G Ninja --log-level=WARNING -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
 	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=$(BENCHMARKS)
 	cmake --build "$(BUILD)/main"
@@ -102,3 +102,7 @@ $(ENV)/.test-packages: environment/build.txt environment/test.txt | $(ENV)/.buil
 
 $(ENV)/envs/pytables/.packages: environment/pytables.txt environment/build.txt environment/test.txt | $(ENV)/.build-packages
 	$(call install_packages,$(call pins,$<) $(filter hdf5=% h5py=% numpy=% python=%,$(call pins,$^)))
+
+# Other versions of HDF5, for programs that do not match the connector.
+$(ENV)/envs/hdf5-%/.packages: | $(ENV)/.build-packages
+	$(call install_packages,hdf5=$*=nompi* $(if $(filter 1.12.2,$*),hdf5-static))

@@ -33,6 +33,13 @@ target_include_directories(vol_stream PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_link_options(vol_stream PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:-z,nodelete LINKER:--no-undefined LINKER:--as-needed)
 set_target_properties(vol_stream PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+add_library(vol_stream_hdf5_version STATIC api/hdf5_version.c)
+target_compile_definitions(vol_stream_hdf5_version PUBLIC _GNU_SOURCE)
+
 add_library(vol_stream_plugin MODULE api/plugin.c)
-target_link_libraries(vol_stream_plugin PRIVATE vol_stream)
-set_target_properties(vol_stream_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${VOL_STREAM_PLUGIN_DIR} INSTALL_RPATH $ORIGIN/..)
+add_dependencies(vol_stream_plugin vol_stream)
+target_link_libraries(vol_stream_plugin PRIVATE vol_stream_hdf5_version ${CMAKE_DL_LIBS})
+target_link_options(vol_stream_plugin PRIVATE LINKER:--exclude-libs,ALL)
+target_include_directories(vol_stream_plugin PRIVATE $<TARGET_PROPERTY:vol_stream,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(vol_stream_plugin PRIVATE VOL_STREAM_LIBRARY="$<TARGET_SONAME_FILE_NAME:vol_stream>")
+set_target_properties(vol_stream_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${VOL_STREAM_PLUGIN_DIR} BUILD_RPATH $ORIGIN/.. INSTALL_RPATH $ORIGIN/..)

@@ -1,16 +1,17 @@
-#include <spawn.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
-#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <set>
 
 #include "base/process.hpp"
+#include "child.hpp"
 #include "commands.hpp"
 #include "connector/settings.hpp"
 #include "hdf5/handle.hpp"
+#include "old_hdf5.hpp"
 #include "terminal.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): this program has one thread while it sets the environment
@@ -19,9 +20,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kCannotExecute = 126;
-constexpr int kNoSuchProgram = 127;
-constexpr int kKilledBySignal = 128;
+constexpr std::chrono::milliseconds kFirstLook(10);
+constexpr std::chrono::milliseconds kLongestBetweenLooks(2000);
 
 // Ours, and then those that HDF5 would have searched, so that the program still finds its filters.
 std::string plugin_path() {
@@ -29,6 +29,12 @@ std::string plugin_path() {
       (fs::read_symlink("/proc/self/exe").parent_path() / PLUGIN_FROM_PROGRAM).lexically_normal();
   if (!fs::exists(path))
     fail(Fault::kNotFound, "the connector's plugin is not in '", path, "'; install vol-stream again");
+  if (path.find(':') != std::string::npos)
+    fail(Fault::kUnsupported, "HDF5 cannot load a plugin from '", path, "', since that has a colon in it");
+  unsigned kinds = 0;
+  h5::check(H5PLget_loading_state(&kinds), "cannot tell whether HDF5 loads plugins");
+  if ((kinds & H5PL_VOL_PLUGIN) == 0)
+    fail(Fault::kArgument, "HDF5_PLUGIN_PRELOAD turns plugins off, and the connector is one; unset it");
   unsigned count = 0;
   h5::check(H5PLsize(&count), "cannot read HDF5's plugin path");
   for (unsigned index = 0; index < count; ++index) {
@@ -40,7 +46,7 @@ std::string plugin_path() {
   return path;
 }
 
-// The files that the program, and any that it starts, open for writing.
+// The files that the program, and any that it starts, open for writing. The plugin adds an empty name.
 class FileList {
  public:
   FileList() : path_(fs::temp_directory_path() / "h5stream-run-XXXXXX") {
@@ -63,66 +69,57 @@ class FileList {
   std::string path_;
 };
 
-// Passes signals on until the child has ended, and returns its status as a shell would.
-int supervise(pid_t child, const sigset_t& signals) {
-  for (;;) {
-    siginfo_t signal{};
-    if (::sigwaitinfo(&signals, &signal) < 0) continue;
-    // The terminal has signalled the child too.
-    if (signal.si_signo != SIGCHLD && signal.si_code != SI_KERNEL) ::kill(child, signal.si_signo);
-    if (int status = 0; ::waitpid(child, &status, WNOHANG) == child) {
-      return WIFSIGNALED(status) ? kKilledBySignal + WTERMSIG(status) : WEXITSTATUS(status);
+// False if one of them could not be recovered.
+bool recover_all(const std::set<std::string>& paths) {
+  bool recovered = true;
+  for (const std::string& path : paths) {
+    try {
+      if (const std::string outcome = path.empty() ? "" : recover_if_crashed(path); !outcome.empty()) {
+        std::cerr << "h5stream: recovered '" << printable(path) << "': " << outcome << '\n';
+      }
+    } catch (const Error& error) {
+      std::cerr << "h5stream: cannot recover '" << printable(path) << "': " << printable(error.what())
+                << '\n';
+      recovered = false;
     }
   }
+  return recovered;
+}
+
+// Returns the program's wait status.
+int supervise(const std::vector<std::string>& command) {
+  const std::string plugins = plugin_path();
+  const FileList files;
+  ::setenv("HDF5_PLUGIN_PATH", plugins.c_str(), 1);
+  ::setenv("HDF5_VOL_CONNECTOR", H5VL_STREAM_NAME, 1);
+  ::setenv("VOL_STREAM_RUN_LIST", files.path().c_str(), 1);
+
+  Child child(command);
+  OldHdf5Watch watch;
+  std::optional<int> status;
+  for (auto pause = kFirstLook; !(status = child.supervise(pause));
+       pause = std::min(pause + pause / 4, kLongestBetweenLooks)) {
+    watch.look(child.pid());
+  }
+
+  const std::set<std::string> paths = files.read();
+  if (paths.empty() && child.was_started() && !watch.has_warned()) {
+    std::cerr
+        << "h5stream: '" << printable(command[0])
+        << "' never loaded the connector, so nothing that it wrote had steps or crash safety. Either it did "
+           "not get to use HDF5, or its HDF5 is older than 1.12 or cannot load plugins, or it dropped "
+           "HDF5_VOL_CONNECTOR from its environment.\n";
+  }
+  return recover_all(paths) || *status != 0 ? *status : W_EXITCODE(kFailure, 0);
 }
 
 }  // namespace
 
 int run(const std::vector<std::string>& command, const std::optional<std::string>& step_on) {
   if (step_on) ::setenv("VOL_STREAM_STEP_ON", step_on->c_str(), 1);
-  connector::Settings::resolve(
-      {.version = H5VL_STREAM_CONFIG_VERSION});  // a bad one is reported before the program starts
-  const FileList files;
-  ::setenv("HDF5_PLUGIN_PATH", plugin_path().c_str(), 1);
-  ::setenv("HDF5_VOL_CONNECTOR", H5VL_STREAM_NAME, 1);
-  ::setenv("VOL_STREAM_RUN_LIST", files.path().c_str(), 1);
-
-  sigset_t signals;
-  sigset_t before;
-  sigemptyset(&signals);
-  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM})
-    sigaddset(&signals, number);
-  (void)std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, the child's status would be lost
-  ::sigprocmask(SIG_BLOCK, &signals, &before);
-  posix_spawnattr_t attributes;
-  ::posix_spawnattr_init(&attributes);
-  ::posix_spawnattr_setsigmask(&attributes, &before);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  pid_t child = 0;
-  if (const int error = ::posix_spawnp(&child, arguments[0], nullptr, &attributes, arguments.data(), environ);
-      error != 0) {
-    std::cerr << "h5stream: cannot run '" << printable(command[0])
-              << "': " << std::generic_category().message(error) << '\n';
-    return error == ENOENT ? kNoSuchProgram : kCannotExecute;
-  }
-  int status = supervise(child, signals);
-
-  for (const std::string& path : files.read()) {
-    try {
-      if (const std::string outcome = recover_if_crashed(path); !outcome.empty()) {
-        std::cerr << "h5stream: recovered '" << printable(path) << "': " << outcome << '\n';
-      }
-    } catch (const Error& error) {
-      std::cerr << "h5stream: cannot recover '" << printable(path) << "': " << printable(error.what())
-                << '\n';
-      if (status == kSuccess) status = kFailure;
-    }
-  }
-  return status;
+  // A bad setting is reported before the program starts.
+  connector::Settings::resolve({.version = H5VL_STREAM_CONFIG_VERSION});
+  return end_like(supervise(command));
 }
 
 }  // namespace volstream::cli

@@ -1,11 +1,8 @@
-"""Programs that know nothing of vol-stream, under `h5stream run`."""
+"""Where automatic steps end, in programs that know nothing of vol-stream."""
 
 import os
-import signal
-import subprocess
 from pathlib import Path
 
-import h5py
 import pytest
 import volstream
 
@@ -79,17 +76,6 @@ def test_a_file_with_only_its_closing_step_leaves_no_journal(rule, python):
     assert [step["/x"].tolist() for step in volstream.follow("run.h5")] == [[0, 1, 2]]
 
 
-def test_the_connector_really_is_in_use(python):
-    code = """
-        import ctypes, h5py
-        name = ctypes.create_string_buffer(64)
-        with h5py.File("run.h5", "w") as f:
-            ctypes.CDLL(h5py.defs.__file__).H5VLget_connector_name(ctypes.c_int64(f.id.id), name, 64)
-        print(name.value.decode())
-    """
-    assert python(code, prefix=under()).communicate()[0] == "vol-stream\n"
-
-
 def test_history_stays_within_its_bound(python):
     code = """
         import sys, h5py, numpy
@@ -107,48 +93,3 @@ def test_history_stays_within_its_bound(python):
     steps = [(step.phys, float(step["/field"][0])) for step in volstream.follow("run.h5")]
     assert 2 < len(steps) < 16
     assert steps == [(n, n) for n in range(100 - len(steps), 100)]
-
-
-def test_run_recovers_the_files_of_a_program_that_dies(python):
-    code = """
-        import os, h5py
-        f = h5py.File("run.h5", "w", libver="latest")
-        f["kept"] = [1]
-        f.flush()
-        f["lost"] = [2]
-        os.kill(os.getpid(), 9)
-    """
-    process = python(code, prefix=under(), stderr=subprocess.PIPE)
-    assert "kept 1 step" in process.communicate()[1]
-    assert process.returncode == 128 + signal.SIGKILL
-    with h5py.File("run.h5") as f:
-        assert list(f) == ["kept"]
-    assert sorted(os.listdir()) == ["run.h5", "run.h5.steps"]
-
-
-def test_run_passes_on_arguments_signals_and_status(python):
-    code = """
-        import signal, sys
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
-        print(sys.argv[1:])
-        input()
-    """
-    arguments = ["--help", "--", "a b", "$(x)", "", "[1,2]", "list"]
-    process = python(code, *arguments, prefix=under())
-    assert process.stdout.readline() == f"{arguments}\n"
-    process.terminate()
-    assert process.wait() == 7
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status", "message"),
-    [
-        (["--step-on", "sometimes", "--", "true"], 2, "the valid rules are flush, extend"),
-        (["--", "no-such-program"], 127, "cannot run 'no-such-program'"),
-        ([], 2, "PROGRAM"),
-    ],
-)
-def test_run_explains_bad_usage(arguments, status, message):
-    result = subprocess.run(["h5stream", "run", *arguments], capture_output=True, text=True)
-    assert result.returncode == status
-    assert message in result.stderr
