@@ -20,3 +20,7 @@ if(NOT VOL_STREAM_SANITIZE)
   # The work is done in the libraries, and optimising this many assertions is slow.
   target_compile_options(api_test PRIVATE -O0)
 endif()
+
+add_library(no_locks MODULE dropin/no_locks.c)
+target_compile_definitions(no_locks PRIVATE _GNU_SOURCE)
+target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})

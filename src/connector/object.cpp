@@ -7,12 +7,6 @@
 namespace volstream::connector {
 namespace {
 
-bool is_native(hid_t connector) {
-  H5VL_class_value_t value = -1;
-  h5::check(H5VLget_value(connector, &value), "cannot identify the connector below");
-  return value == H5VL_NATIVE_VALUE;
-}
-
 // HDF5 closes one of several opens of a written file only if it finds an id for it, so it is lent one.
 void close_without_id(void* native_file) {
   file_of_every_id = native_file;
@@ -23,6 +17,12 @@ void close_without_id(void* native_file) {
 }  // namespace
 
 thread_local void* file_of_every_id = nullptr;
+
+bool is_native(hid_t connector) {
+  H5VL_class_value_t value = -1;
+  h5::check(H5VLget_value(connector, &value), "cannot identify the connector below");
+  return value == H5VL_NATIVE_VALUE;
+}
 
 void close_quietly(const Under& under) {
   const h5::Quiet quiet;

@@ -24,7 +24,8 @@ struct Whereabouts {
 };
 
 struct Object {
-  static constexpr std::uint64_t kTag = 0xF1091'0B1EC7'F1091;  // no pointer has this value
+  static constexpr std::uint64_t kTag =
+      0xF1091'0B1EC7'F1091;  // a native file starts with a pointer, and none has this value
 
   std::uint64_t tag = kTag;  // first, for is_bare_file()
   Under under;
@@ -136,8 +137,12 @@ class OpenFile final : public Opening {
   void* native_file_ = nullptr;
 };
 
-// While this is set, HDF5 is told that every file id of this connector stands for this native file.
+// While this is set, HDF5 is told that every file id of this connector stands for this native file. Only an
+// abort closes a written file that has no id, and the id that the abort was called with is then there to be
+// found.
 extern thread_local void* file_of_every_id;
+
+bool is_native(hid_t connector);
 
 // For what is left of a generation that nobody wants. Its errors are of no use to anyone.
 void close_quietly(const Under& under);

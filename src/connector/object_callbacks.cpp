@@ -5,6 +5,7 @@
 namespace volstream::connector {
 
 thread_local void* file_for_new_id = nullptr;
+thread_local void* file_to_leave_bare = nullptr;
 
 herr_t close_object(void* wrapper, hid_t transfer, void** /*request*/) {
   Object& object = as_it_is(wrapper);
@@ -111,6 +112,8 @@ herr_t copy_object(void* source, const H5VL_loc_params_t* from, const char* sour
 
 herr_t get_object(void* wrapper, const H5VL_loc_params_t* place, H5VL_object_get_args_t* args, hid_t transfer,
                   void** request) {
+  if (is_bare_file(wrapper))
+    return call_under<H5VLobject_get>(bare_file(wrapper), place, args, transfer, nullptr);
   if (args->op_type != H5VL_OBJECT_GET_FILE)
     return forward<H5VLobject_get>(wrapper, place, args, transfer, request);
   // A handle whose path is gone still belongs to its file, and programs ask that in order to close it.

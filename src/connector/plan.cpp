@@ -115,8 +115,9 @@ Plan plan_stored_reader(const OpenFile::Recipe& recipe, const Settings& settings
   Plan plan;
   if (Paths().allows(store::journal_path(recipe.path), F_OK)) {
     auto snapshot = driver::open_newest_commit(recipe.path);
-    plan.position = settings.rules.enabled ? Position::shared(std::move(snapshot))
-                                           : std::make_shared<Position>(std::move(snapshot));
+    const bool stays = settings.rules.enabled && (recipe.flags & H5F_ACC_SWMR_READ) == 0;
+    plan.position =
+        stays ? Position::shared(std::move(snapshot)) : std::make_shared<Position>(std::move(snapshot));
     plan.medium = plan.position->medium();
     // Natively a program cannot write a file that it is reading, which may be all that saves its input.
     if (plan.medium && settings.rules.enabled) driver::offer(plan.medium);

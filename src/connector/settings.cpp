@@ -48,10 +48,12 @@ std::optional<std::uint64_t> bytes_setting(std::uint64_t field, const char* vari
 }
 
 bool environment_names_connector() {
-  std::istringstream words(text_setting(nullptr, "HDF5_VOL_CONNECTOR").value_or(""));
+  const std::string stack = text_setting(nullptr, "HDF5_VOL_CONNECTOR").value_or("");
+  std::istringstream words(stack);
   std::string name;
   words >> name;
-  return name == H5VL_STREAM_NAME || name == std::to_string(H5VL_STREAM_VALUE);
+  return name == H5VL_STREAM_NAME || name == std::to_string(H5VL_STREAM_VALUE) ||
+         stack.find(concat("under_vol=", H5VL_STREAM_VALUE, ";")) != std::string::npos;
 }
 
 }  // namespace

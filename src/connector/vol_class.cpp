@@ -50,7 +50,7 @@ herr_t free_wrap_context(void* context) {
 }
 
 void* wrap_object(void* under, H5I_type_t type, void* context) {
-  if (context == nullptr) return under;
+  if (context == nullptr || under == file_to_leave_bare) return under;
   return h5::guarded("wrap_object", [&]() -> void* {
     const bool is_handle = type != H5I_FILE || std::exchange(file_for_new_id, nullptr) == under;
     if (!is_stacked(context)) return static_cast<OpenFile*>(context)->wrap(under, type, is_handle);

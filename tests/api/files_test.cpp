@@ -141,18 +141,59 @@ TEST_F(Files, AFileWithNoStepsPassesThroughAndLeavesNothingBehind) {
   EXPECT_REFUSED(H5Fseek_step(reader, 0), "no stored steps");
 }
 
-TEST_F(Files, AFileThatPassesThroughMayAlsoBeOpenedNatively) {
+// HDF5 shares a file between two opens on one driver, and remembers the connector of the first.
+TEST_F(Files, AFileThatPassesThroughMayAlsoBeOpenedNativelyInEitherOrder) {
   const Id text = H5Tcopy(H5T_C_S1);
   H5Tset_size(text, H5T_VARIABLE);
-  const char* word = "word";
-  ASSERT_OK(H5Dwrite(dataset(create(), "s", {1}, text), text, H5S_ALL, H5S_ALL, H5P_DEFAULT, &word));
-  const Id ours = open();
-  const Id native = open_natively();
-  for (const hid_t file : {hid_t(native), hid_t(ours)}) {
+  {
+    const Id file = create();
+    const char* word = "word";
+    ASSERT_OK(H5Dwrite(dataset(file, "s", {1}, text), text, H5S_ALL, H5S_ALL, H5P_DEFAULT, &word));
+    H5R_ref_t reference;
+    ASSERT_OK(H5Rcreate_object(file, "s", H5P_DEFAULT, &reference));
+    // One for each open: even natively, a dataset of references cannot outlive the open that first had it.
+    for (const char* name : {"r0", "r1"})
+      ASSERT_OK(H5Dwrite(dataset(file, name, {1}, H5T_STD_REF), H5T_STD_REF, H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                         &reference));
+    H5Rdestroy(&reference);
+  }
+  const auto check = [&](hid_t references) {
+    H5R_ref_t reference;
+    ASSERT_OK(H5Dread(references, H5T_STD_REF, H5S_ALL, H5S_ALL, H5P_DEFAULT, &reference));
+    const Id strings = H5Ropen_object(&reference, H5P_DEFAULT, H5P_DEFAULT);
+    H5Rdestroy(&reference);
     char* found = nullptr;
-    ASSERT_OK(H5Dread(Id(H5Dopen2(file, "s", H5P_DEFAULT)), text, H5S_ALL, H5S_ALL, H5P_DEFAULT, &found));
-    EXPECT_STREQ(found, word);
+    ASSERT_OK(H5Dread(strings, text, H5S_ALL, H5S_ALL, H5P_DEFAULT, &found));
+    EXPECT_STREQ(found, "word");
     H5free_memory(found);
+  };
+  const auto use = [&](const std::string& driver, bool native_first, unsigned first_flags,
+                       std::size_t first_closed) {
+    std::array<Id, 2> files;
+    std::array<Id, 2> references;
+    for (std::size_t index = 0; index < 2; ++index) {
+      const Id list = (index == 0) == native_first ? native_access() : access();
+      if (driver == "stdio") H5Pset_fapl_stdio(list);
+      if (driver == "core") H5Pset_fapl_core(list, 4096, true);
+      files.at(index) = H5Fopen(path_.c_str(), index == 0 ? first_flags : H5F_ACC_RDONLY, list);
+      references.at(index) = H5Dopen2(files.at(index), index == 0 ? "r0" : "r1", H5P_DEFAULT);
+    }
+    for (const Id& each : references) check(each);
+    references.at(first_closed).close();
+    files = {};
+    check(references.at(1 - first_closed));
+  };
+  for (const std::string driver : {"sec2", "stdio", "core"}) {
+    for (const bool native_first : {true, false}) {
+      for (const unsigned flags : {H5F_ACC_RDONLY, H5F_ACC_RDWR}) {
+        // A stream is refused to native opens.
+        if (driver == "sec2" && !native_first && flags == H5F_ACC_RDWR) continue;
+        for (const std::size_t closed : {0, 1}) {
+          EXPECT_EQ(in_child([&] { use(driver, native_first, flags, closed); }), 0)
+              << driver << " native first " << native_first << " flags " << flags << " closed " << closed;
+        }
+      }
+    }
   }
 }
 

@@ -247,6 +247,67 @@ TEST_F(StoredPrograms, SwmrModeCommitsStepsButCannotAbort) {
   EXPECT_EQ(read(open_natively(), "x"), (Ints{1, 2}));
 }
 
+TEST_F(StoredPrograms, AProgramOfAsynchronousCallsSeesWhatItDoesNativelyAndMakesSteps) {
+  const auto program = [](const std::string& name, hid_t list) {
+    const hid_t events = H5EScreate();
+    const hid_t none = H5P_DEFAULT;
+    std::vector<std::int64_t> seen;
+    const auto wait = [&] {
+      std::size_t running = 1;
+      hbool_t failed = true;
+      seen.insert(seen.end(),
+                  {H5ESwait(events, H5ES_WAIT_FOREVER, &running, &failed), std::int64_t(running), failed});
+    };
+    const Ints values = iota(3);
+    hid_t file = H5Fcreate_async(name.c_str(), H5F_ACC_TRUNC, none, list, events);
+    const hid_t g = H5Gcreate_async(file, "g", none, none, none, events);
+    const hid_t a = H5Acreate_async(g, "a", H5T_NATIVE_INT, space({3}), none, none, events);
+    hid_t x = H5Dcreate_async(file, "x", H5T_NATIVE_INT, space({3}, {9}), none, chunked({3}), none, events);
+    const hid_t type = H5Tcopy(H5T_NATIVE_INT);
+    seen = {H5Awrite_async(a, H5T_NATIVE_INT, values.data(), events),
+            H5Dwrite_async(x, H5T_NATIVE_INT, H5S_ALL, H5S_ALL, none, values.data(), events),
+            H5Tcommit_async(file, "t", type, none, none, none, events),
+            H5Fflush_async(file, H5F_SCOPE_GLOBAL, events),
+            H5Dset_extent_async(x, Dims{6}.data(), events),
+            H5Dwrite_async(x, H5T_NATIVE_INT, space({3}), box({6}, {3}, {3}), none, values.data(), events),
+            H5Oflush_async(x, events),
+            H5Lcreate_soft_async("/x", g, "soft", none, none, events),
+            H5Lcreate_hard_async(file, "t", g, "hard", none, none, events),
+            H5Ldelete_async(file, "t", none, events),
+            H5Ocopy_async(file, "g", file, "copy", none, none, events),
+            H5Arename_async(g, "a", "b", events),
+            H5Aclose_async(a, events),
+            H5Tclose_async(type, events),
+            H5Dclose_async(x, events),
+            H5Gclose_async(g, events),
+            H5Fclose_async(file, events)};
+    wait();
+
+    file = H5Fopen_async(name.c_str(), H5F_ACC_RDONLY, list, events);
+    const hid_t again = H5Freopen_async(file, events);
+    x = H5Oopen_async(again, "copy/soft", none, events);
+    Ints found(6);
+    hbool_t exists = false;
+    H5G_info_t info{};
+    seen.insert(seen.end(), {H5Orefresh_async(x, events),
+                             H5Dread_async(x, H5T_NATIVE_INT, H5S_ALL, H5S_ALL, none, found.data(), events),
+                             H5Aexists_by_name_async(file, "g", "b", &exists, none, events),
+                             H5Gget_info_async(file, &info, events), H5Oclose_async(x, events)});
+    EXPECT_REFUSED(H5Dopen_async(file, "t", none, events), "doesn't exist");
+    seen.insert(seen.end(), {H5Fclose_async(again, events), H5Fclose_async(file, events)});
+    wait();
+    seen.insert(seen.end(), {exists, std::int64_t(info.nlinks), H5ESclose(events)});
+    EXPECT_EQ(found, (Ints{0, 1, 2, 0, 1, 2}));
+    return seen;
+  };
+  config_.step_on = "flush";
+  EXPECT_EQ(program(path_, access()), program(folder_ / "native.h5", native_access()));
+  const Id reader = subscriber({"/x"});
+  EXPECT_EQ(step_count(reader), 3);
+  EXPECT_EQ(acquire(reader).paths, (Paths{{"/x", cells(iota(3))}}));
+  EXPECT_EQ(acquire(reader).paths, (Paths{{"/x", cells(iota(3), 3)}}));
+}
+
 TEST_F(StoredPrograms, AnOldStepCanBeCopiedIntoANewOne) {
   const Id file = create_counting(3);
   const Id past = open();
