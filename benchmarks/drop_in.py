@@ -43,8 +43,13 @@ def _run(bench: Bench, program: Command, arguments: Command, sync: str | None) -
             env=os.environ | {"VOL_STREAM_SYNC": sync or "", "OPENBLAS_NUM_THREADS": "1"},
             timeout=bench.launcher.timeout_s,
         )
+        journal = [path.stat().st_size for path in Path(folder).glob("run.h5.steps/*")]
     times: Times = json.loads(output)
-    return times | {"total_s": times["work_s"] + times["close_s"]}
+    return times | {
+        "journal_files": len(journal),
+        "journal_bytes": sum(journal),
+        "total_s": times["work_s"] + times["close_s"],
+    }
 
 
 def _in_turn(
@@ -105,4 +110,23 @@ def commits(bench: Bench) -> Table:
         each_us = {name: 1e6 * found["work_s"] / count for name, found in times.items()}
         table.add_figures(column, each_us)
         table.add_ratio("vol-stream / SWMR", column, Cell(each_us["vol-stream"] / each_us["HDF5 SWMR"]))
+    return table
+
+
+def reopening(bench: Bench) -> Table:
+    table = Table("Microseconds to open a file, append a value and close it")
+    count = 10 if bench.effort.quick else 1000
+    names = {"Native": None, "Syncing off": "off", "Default sync": "normal"}
+    runs = {name: ([str(count)], sync) for name, sync in names.items()}
+    for column, found in _in_turn(bench, _program(bench, "reopens"), runs, count * 4096).items():
+        table.add_figures(
+            column,
+            {
+                f"The first {count // 10:,} of {count:,}": 1e7 * found["first_s"] / count,
+                f"The last {count // 10:,}": 1e7 * found["last_s"] / count,
+                "Files in the journal at the end": found["journal_files"],
+                "Bytes of journal for each close": found["journal_bytes"] / count,
+            },
+        )
+        table.add_ratio("Last / first", column, Cell(found["last_s"] / found["first_s"]))
     return table

@@ -210,6 +210,7 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     ),
     "never-stepping": lambda plan: drop_in.never_stepping(plan.bench),
     "commits": lambda plan: drop_in.commits(plan.bench),
+    "reopening": lambda plan: drop_in.reopening(plan.bench),
     "opening": _in_folder(lambda folder, plan: history_costs.opening(folder, plan.bench.effort.quick)),
 }
 

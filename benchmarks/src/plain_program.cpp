@@ -12,6 +12,7 @@ namespace bench {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 
 struct Job {
   std::string path;
@@ -77,20 +78,54 @@ void flush_appends(hid_t file, const Job& job, Clock::time_point& start) {
   start += Clock::now() - end;
 }
 
+// Opens the file, appends a value and closes it, `count` times. Prints the seconds of the first and last
+// tenths.
+int reopen_and_append(const Job& job) {
+  const Workload scalars{.variables = 1, .variable_bytes = sizeof(float), .appended = true};
+  {
+    const Handle file(H5Fcreate(job.path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT), "H5Fcreate");
+    create_appended(file.get(), scalars, "x");
+  }
+  std::vector<Clock::time_point> times{Clock::now()};
+  for (hsize_t rows = 1; rows <= job.count; ++rows) {
+    Handle file(H5Fopen(job.path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT), "H5Fopen");
+    {
+      const Handle dataset(H5Dopen2(file.get(), "x", H5P_DEFAULT), "H5Dopen2");
+      const std::array<hsize_t, 2> dims{rows, 1};
+      const std::array<hsize_t, 2> last{rows - 1, 0};
+      check(H5Dset_extent(dataset.get(), dims.data()), "H5Dset_extent");
+      const Handle row(H5Dget_space(dataset.get()), "H5Dget_space");
+      check(H5Sselect_elements(row.get(), H5S_SELECT_SET, 1, last.data()), "H5Sselect_elements");
+      const auto value = float(rows);
+      check(H5Dwrite(dataset.get(), H5T_NATIVE_FLOAT, H5S_BLOCK, row.get(), H5P_DEFAULT, &value), "H5Dwrite");
+    }
+    check(H5Fclose(file.release()), "H5Fclose");
+    times.push_back(Clock::now());
+  }
+  const std::size_t tenth = job.count / 10;
+  std::cout << std::format(R"({{"work_s":{},"close_s":0,"first_s":{},"last_s":{}}})",
+                           Seconds(times.back() - times.front()).count(),
+                           Seconds(times[tenth] - times.front()).count(),
+                           Seconds(times.back() - times[job.count - tenth]).count())
+            << '\n';
+  return 0;
+}
+
 int run(int argc, char** argv) {
   const std::map<std::string, void (*)(hid_t, const Job&, Clock::time_point&)> kinds = {
       {"objects", make_objects}, {"frames", append_frames}, {"flushes", flush_appends}};
   std::string kind;
   Job job;
   CLI::App app("An HDF5 program that does not use vol-stream");
-  app.add_option("kind", kind)->required()->check(CLI::IsMember(kinds));
+  app.add_option("kind", kind)->required()->check(CLI::IsMember(kinds) | CLI::IsMember({"reopens"}));
   app.add_option("path", job.path)->required();
-  app.add_option("count", job.count, "Of objects, frames or flushes")->required();
+  app.add_option("count", job.count, "Of objects, frames, flushes or opens")->required();
   app.add_option("--datasets", job.datasets, "How many the file has");
   app.add_option("--dirty", job.dirty, "How many of them change before each flush");
   app.add_flag("--close-idle", job.close_idle, "Close the others");
   app.add_flag("--swmr", job.swmr);
   CLI11_PARSE(app, argc, argv);
+  if (kind == "reopens") return reopen_and_append(job);
 
   const Handle access(H5Pcreate(H5P_FILE_ACCESS), "H5Pcreate");
   if (kind == "flushes")
@@ -100,7 +135,6 @@ int run(int argc, char** argv) {
   kinds.at(kind)(file.get(), job, start);
   const auto worked = Clock::now();
   check(H5Fclose(file.release()), "H5Fclose");
-  using Seconds = std::chrono::duration<double>;
   std::cout << std::format(R"({{"work_s":{},"close_s":{}}})", Seconds(worked - start).count(),
                            Seconds(Clock::now() - worked).count())
             << '\n';
