@@ -19,6 +19,9 @@
 
 /* NOLINTBEGIN(concurrency-mt-unsafe): HDF5 reads the environment and loads libraries in the same calls */
 
+#define SPELLED(number) AS_TEXT(number)
+#define AS_TEXT(number) #number
+
 /* As env and timeout say that they failed, rather than the program. */
 enum { kCannotRunUnderConnector = 125 };
 
@@ -49,7 +52,8 @@ static bool is_asked_for(void) {
   const char* name = variable + strspn(variable, " \t\n\r");
   const size_t length = strcspn(name, " \t\n\r");
   return (length == strlen(H5VL_STREAM_NAME) && strncmp(name, H5VL_STREAM_NAME, length) == 0) ||
-         strtol(name, NULL, 10) == H5VL_STREAM_VALUE;
+         strtol(name, NULL, 10) == H5VL_STREAM_VALUE ||
+         strstr(name, "under_vol=" SPELLED(H5VL_STREAM_VALUE) ";") != NULL;
 }
 
 static bool is_program(Dl_info object) {

@@ -1,7 +1,5 @@
 #include "connector/changes.hpp"
 
-#include <fnmatch.h>
-
 namespace volstream::connector {
 namespace {
 
@@ -111,27 +109,6 @@ void note_attribute_moved(Stream& stream, const Under& location, const H5VL_loc_
   if (place.type != H5VL_OBJECT_BY_SELF || (new_name != nullptr && !renamed)) return catalog->links_changed();
   catalog->attribute_removed(variables.names.of(stream.root(), location, *info), name);
   if (renamed) catalog->created(renamed);
-}
-
-void before_creating(Stream& stream, const Under& location, const char* name) {
-  const StepRules* rules = stream.rules();
-  if (rules == nullptr || rules->before_creating.empty() || name == nullptr) return;
-  const std::string path = location.path_of(name);
-  const auto matches = [&](const std::string& glob) {
-    return ::fnmatch(glob.c_str(), path.c_str(), FNM_PATHNAME | FNM_NOESCAPE) == 0;
-  };
-  if (std::ranges::any_of(rules->before_creating, matches)) stream.end_automatic_step();
-}
-
-void after_writing(Stream& stream, Variable& variable) {
-  const StepRules* rules = stream.rules();
-  if (rules == nullptr || rules->after_writing.empty()) return;
-  if (!stream.variables().update_paths(variable)) {
-    stream.resolve_names(std::array{variable.owner.get()});
-    stream.variables().update_paths(variable);
-  }
-  if (std::ranges::find_first_of(variable.paths, rules->after_writing) != variable.paths.end())
-    stream.end_automatic_step();
 }
 
 }  // namespace volstream::connector

@@ -29,10 +29,6 @@ void note_copied(Stream& stream, const std::string& path);
 void note_attribute_moved(Stream& stream, const Under& location, const H5VL_loc_params_t& place,
                           const std::string& name, const char* new_name);
 
-// The rules of automatic steps.
-void before_creating(Stream& stream, const Under& location, const char* name);
-void after_writing(Stream& stream, Variable& variable);
-
 // Runs `record`, which follows a change that has been made. If it fails, the step can no longer be committed.
 template <class Record>
 void recording(Stream& stream, Record record) {

@@ -1,4 +1,5 @@
 #include "connector/forward.hpp"
+#include "connector/step_rules.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -138,7 +139,7 @@ void capture_write(Object& object, Record record) {
 void apply_write_rule(Object& object) {
   Stream* stream = stream_of(object);
   if (stream != nullptr && stream->rules() != nullptr && object.variable)
-    after_writing(*stream, *object.variable);
+    after_writing(*stream, object.variable);
 }
 
 herr_t write(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spaces[], hid_t file_spaces[],
@@ -181,10 +182,7 @@ herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* 
     grows |= dims[axis] > variable->extent.dims[axis];
     shrinks |= dims[axis] < variable->extent.dims[axis];
   }
-  if (grows && stream.rules() != nullptr && stream.rules()->on_extend &&
-      variable->extended_serial == stream.step_serial() && variable->step_serial == stream.step_serial()) {
-    stream.end_automatic_step();
-  }
+  if (grows) before_extending(stream, *variable);
   stream.begin_change(false);
   if (call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr) < 0) return -1;
   if (grows || shrinks) {

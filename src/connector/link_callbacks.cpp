@@ -1,4 +1,5 @@
 #include "connector/forward.hpp"
+#include "connector/step_rules.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -21,9 +22,17 @@ herr_t create_link(H5VL_link_create_args_t* args, void* wrapper, const H5VL_loc_
       return H5VLlink_create(&unwrapped, under_or_null(wrapper), place, location.under.connector, creation,
                              access, transfer, nullptr);
     };
-    return change(location, native, [&](Stream& stream) {
-      if (is_hard) note_links_changed(stream, path_at(location, place), true);
-    });
+    Stream* stream = is_hard ? stream_of(location) : nullptr;
+    if (stream == nullptr) return change(location, native);
+    const std::string path = path_at(location, place);
+    // Only H5Olink can reach an object that has no name.
+    const auto& target = args->args.hard;
+    const AfterNaming task = target.curr_obj != nullptr && target.curr_loc_params.type == H5VL_OBJECT_BY_SELF
+                                 ? before_naming(*stream, current(target.curr_obj).under, path)
+                                 : AfterNaming::kNothing;
+    const herr_t result = change(location, native, [&](Stream&) { note_links_changed(*stream, path, true); });
+    if (result >= 0) after_naming(*stream, path, task);
+    return result;
   });
 }
 
@@ -36,8 +45,12 @@ herr_t relink(void* source, const H5VL_loc_params_t* from, void* destination, co
       return kCall(under_or_null(source), from, under_or_null(destination), to, location.under.connector,
                    creation, access, transfer, nullptr);
     };
-    return change(location, native,
-                  [&](Stream& stream) { note_links_changed(stream, path_at(location, to), kKeepsSource); });
+    std::string path;
+    const herr_t result = change(location, native, [&](Stream& stream) {
+      note_links_changed(stream, path = path_at(location, to), kKeepsSource);
+    });
+    if (!path.empty()) after_naming(*stream_of(location), path);
+    return result;
   });
 }
 

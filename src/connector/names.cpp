@@ -28,7 +28,10 @@ NamedPointer& Names::entry(std::uint64_t address) {
 NamedPointer Names::of(const Under& root, const Under& object, const H5O_info2_t& info) {
   NamedPointer named = entry(h5::address_of(info.token));
   // Asking for the path of an object that has no link would search the whole file.
-  if (!is_resolved(*named) && info.rc > 0) {
+  if (info.rc == 0) {
+    named->paths.clear();
+    named->epoch = epoch_;
+  } else if (!is_resolved(*named)) {
     add_candidate(*named, object.path());
     check_candidates(root, *named);
   }

@@ -1,6 +1,7 @@
 // Groups, committed datatypes, and what applies to any object.
 #include "connector/forward.hpp"
 #include "connector/position.hpp"
+#include "connector/step_rules.hpp"
 
 namespace volstream::connector {
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "arena/layout.hpp"
+#include "connector/under.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -65,8 +66,8 @@ StepRules StepRules::parse(const std::string& text) {
   std::istringstream list(text + ',');
   for (std::string rule; std::getline(list, rule, ',');) {
     const std::size_t colon = rule.find(':');
-    std::string path = colon == std::string::npos ? "" : rule.substr(colon + 1);
-    if (!path.empty() && !path.starts_with('/')) path.insert(0, 1, '/');
+    const std::string path = tidy_path(colon == std::string::npos ? "" : rule.substr(colon + 1));
+
     if (rule == "flush") {
       rules.on_flush = true;
     } else if (rule == "extend") {

@@ -18,6 +18,10 @@ struct StepRules {
   std::vector<std::string> after_writing;    // paths
   std::vector<std::string> before_creating;  // globs
 
+  [[nodiscard]] bool ends_steps_before_close() const {
+    return on_flush || on_extend || !after_writing.empty() || !before_creating.empty();
+  }
+
   // Throws for a bad rule, and names the valid ones.
   static StepRules parse(const std::string& text);
 };

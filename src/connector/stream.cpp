@@ -83,6 +83,7 @@ Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bo
     listens_ = false;
   }
   tell_supervisor(path_);
+  if (settings_.rules.ends_steps_before_close()) advisor_ = std::make_unique<Advisor>();
   if (settings_.stored) {
     open_store(paths, mode, hdf5_lock);
   } else {
@@ -293,6 +294,7 @@ void Stream::begin_step(h5::Indices logical_ids, std::uint64_t wall_time_ns) {
   if (std::exchange(settings_.rules.enabled, false) && retention_is_default_) set_retention({});
   found_at_ns_.reset();
   medium_->serves_readers = false;
+  advisor_.reset();
   in_step_ = true;
   logical_ids_.assign(logical_ids.begin(), logical_ids.end());
   wall_time_ns_ = wall_time_ns != 0 ? wall_time_ns : wall_time_now_ns();
@@ -306,6 +308,7 @@ void Stream::commit_step() {
 void Stream::end_automatic_step() {
   if (!changed_) return;
   commit(true);
+  if (advisor_ && !advisor_->step_ended()) advisor_.reset();
   wait_for_queue(Deadline::never());
 }
 
@@ -313,6 +316,7 @@ void Stream::flushed() {
   check_health();
   if (in_step_) return;
   if (settings_.rules.enabled) {
+    if (advisor_) advisor_->flushed();
     // Under another rule, a flush may fall in the middle of a step.
     if (settings_.rules.on_flush) end_automatic_step();
   } else {

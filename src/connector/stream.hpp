@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arena/rendezvous.hpp"
+#include "connector/advisor.hpp"
 #include "connector/capture.hpp"
 #include "connector/catalog.hpp"
 #include "connector/settings.hpp"
@@ -74,6 +75,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void begin_change(bool structural = true) {
     check_health();
     if (found_at_ns_) commit_found_file();
+    if (advisor_) advisor_->before_change();
     changed_ = true;
     structure_changed_ |= structural;
   }
@@ -92,6 +94,10 @@ class Stream : public std::enable_shared_from_this<Stream> {
   [[nodiscard]] const StepRules* rules() const {
     return settings_.rules.enabled ? &settings_.rules : nullptr;
   }
+  // Null unless it is still in doubt whether the rules suit the program.
+  [[nodiscard]] Advisor* advisor() const { return advisor_.get(); }
+  void dismiss_advisor() { advisor_.reset(); }
+  [[nodiscard]] bool has_changed() const { return changed_; }
   [[nodiscard]] bool in_explicit_step() const { return in_step_; }
   // Null outside steps.
   [[nodiscard]] Capture* capture() { return in_step_ || settings_.rules.enabled ? &*capture_ : nullptr; }
@@ -106,6 +112,10 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Whether an object is in this file, rather than one that it links to.
   [[nodiscard]] bool holds(const H5O_info2_t& info) const { return info.fileno == file_number_; }
   void resolve_names(std::span<Named* const> objects);
+
+  // The serial of the step, if its first change made an object with no name, and nothing has been named
+  // since.
+  std::uint64_t began_with_unnamed = 0;
 
  private:
   [[noreturn]] void throw_failure() const;
@@ -143,6 +153,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   std::shared_ptr<arena::Publisher> publisher_;
   Variables variables_;
   std::optional<Capture> capture_;
+  std::unique_ptr<Advisor> advisor_;
   std::vector<Opening*> openings_;
   std::uint64_t file_number_ = 0;
   std::vector<Named*> unresolved_;

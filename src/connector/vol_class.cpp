@@ -7,6 +7,8 @@ namespace volstream::connector {
 namespace {
 
 std::atomic<hid_t> connector_id = H5I_INVALID_HID;
+// HDF5 1.14 registers the class again if only files and property lists still hold its id.
+int registrations = 0;
 
 // HDF5 asks for a wrap context on every call. Over the native connector, which needs none, it is just the
 // file.
@@ -109,10 +111,16 @@ herr_t free_request(void* wrapper) {
 H5VL_class_t make_class() {
   H5VL_class_t cls{
       .version = H5VL_VERSION, .value = H5VL_STREAM_VALUE, .name = H5VL_STREAM_NAME, .conn_version = 1};
-  cls.initialize = [](hid_t) { return h5::guarded("initialize", [] { return register_operations(), 0; }); };
+  cls.initialize = [](hid_t) {
+    return h5::guarded("initialize", [] {
+      if (registrations == 0) register_operations();
+      ++registrations;
+      return 0;
+    });
+  };
   cls.terminate = [] {
     connector_id = H5I_INVALID_HID;
-    unregister_operations();
+    if (--registrations == 0) unregister_operations();
     return 0;
   };
   cls.info_cls = info_callbacks();
