@@ -24,3 +24,7 @@ endif()
 add_library(no_locks MODULE dropin/no_locks.c)
 target_compile_definitions(no_locks PRIVATE _GNU_SOURCE)
 target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(faults MODULE history/faults.c)
+target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(faults PRIVATE _GNU_SOURCE)

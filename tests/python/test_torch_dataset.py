@@ -154,3 +154,30 @@ def test_arrays_export_dlpack_with_no_copy(deliver):
     assert np.shares_memory(np.from_dlpack(step["/d"]), step["/d"])
     tensor = torch.from_dlpack(step["/d"])
     assert (tensor.data_ptr(), tensor.tolist()) == (step["/d"].ctypes.data, step["/d"].tolist())
+
+
+RANK = """
+    import datetime, pathlib, sys, torch.distributed as dist
+    from torch.utils.data import DataLoader
+    from volstream.torch import StreamDataset
+    dist.init_process_group(
+        "gloo", pathlib.Path("group").absolute().as_uri(), datetime.timedelta(seconds=60), 2, int(sys.argv[1])
+    )
+    dataset = StreamDataset("run.h5", backpressure=True, max_steps=20, timeout_ms=None)
+    for sample in DataLoader(dataset, None, num_workers=int(sys.argv[2])):
+        both = [sample["/frame"][:1].clone() for _ in range(2)]
+        dist.all_gather(both, sample["/frame"][:1])
+        print(*map(int, both))
+    dist.destroy_process_group()
+"""
+
+
+def test_ranks_of_a_process_group_take_steps_in_turn_while_they_wait_for_each_other(python, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.delenv("RANK", raising=False)
+    monkeypatch.delenv("WORLD_SIZE", raising=False)
+    python(WRITER, "none", "block", 2)
+    ranks = [python(RANK, 0, 0), python(RANK, 1, 2)]
+    for rank in ranks:
+        assert rank.stdout.read().split() == [str(number) for number in range(40)]
+        assert rank.wait() == 0

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include <csignal>
 #include <filesystem>
 #include <iostream>
 
@@ -14,6 +15,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::atomic<const char*> unfinished_path = nullptr;
+
+// A signal that ends the process deletes the unfinished file first. One that is ignored stays ignored.
+void clean_up_on_signals() {
+  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXCPU, SIGXFSZ}) {
+    struct sigaction action{};
+    if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+    action.sa_flags = int(SA_RESETHAND);
+    action.sa_handler = [](int received) {
+      if (const char* path = unfinished_path) ::unlink(path);
+      (void)::raise(received);
+    };
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
+void create_new(const std::string& path, mode_t mode, const std::string& name) {
+  ::close(checked_call([&] { return ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, mode); },
+                       "cannot create '", name, "'"));
+}
+
 // The result gets its name only once it is whole. As with cp, its mode is its source's less the umask.
 class Output {
  public:
@@ -21,21 +43,37 @@ class Output {
       : path_(std::move(path)),
         partial_(concat(path_, ".partial-", std::hex, random_id() >> 32U)),
         replace_(replace) {
-    const mode_t mode = (source.mode & 0666U) | 0600U;
-    ::close(checked_call([&] { return ::open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL, mode); },
-                         "cannot create '", path_, "'"));
+    clean_up_on_signals();
+    unfinished_path = partial_.c_str();
+    try {
+      create_new(partial_, (source.mode & 0666U) | 0600U, path_);
+    } catch (const Error&) {
+      unfinished_path = nullptr;
+      throw;
+    }
   }
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
-  ~Output() { ::unlink(partial_.c_str()); }
+  ~Output() {
+    ::unlink(partial_.c_str());
+    unfinished_path = nullptr;
+  }
 
   [[nodiscard]] const std::string& partial() const { return partial_; }
 
   void finish() const {
     store::posix_file_system().open(partial_, store::Access::kWrite, nullptr)->sync();
-    // Unlike a rename, a link refuses a file that has appeared meanwhile.
-    checked_call([&] { return (replace_ ? ::rename : ::link)(partial_.c_str(), path_.c_str()); },
-                 "cannot create '", path_, "'");
+    // The work is done, and a signal from here on would leave the name taken by an empty file.
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    // Taking the name first refuses a file that has appeared meanwhile, on any filesystem.
+    if (!replace_) create_new(path_, 0600, path_);
+    if (::rename(partial_.c_str(), path_.c_str()) != 0) {
+      const int error_number = errno;
+      if (!replace_) ::unlink(path_.c_str());
+      fail_system(error_number, "cannot create '", path_, "'");
+    }
     if (replace_) store::remove_journal(path_, driver::store_options());
   }
 
