@@ -71,8 +71,8 @@ void verify(Snapshot& snapshot, const Progress& progress) {
   const auto read_blobs = [&](const Extents& extents) {
     for (const auto& blob : extents.blobs) folder.read(*blob, 0, {});
   };
-  UndoPosition undo{.segment = head.first_segment, .record = {}};
-  read_undo(folder, head, undo, read_blobs);
+  UndoCursor(folder, head.id, {.segment = head.first_segment, .record = {}})
+      .read_to(head.checkpoint.undo, read_blobs);
 
   // Before the first step that is kept, only what that step still shows matters.
   if (first_step > 0) {

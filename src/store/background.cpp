@@ -49,6 +49,7 @@ class Turn {
 Background::Background(Checkpointer& checkpointer, const Options& options, const State& state)
     : checkpointer_(checkpointer),
       interval_(options.checkpoint_interval),
+      announce_after_(options.longest_silence / 4),
       goal_{state.commits, state.steps, state.segment},
       retention_(options.retention) {
   const Head& head = checkpointer.head().value();
@@ -127,8 +128,9 @@ void Background::run() {
   std::unique_lock lock(mutex_);
   const auto urgent = [&] { return stopping_ || retention_due_ || urgent_commits_ > applied_.commits; };
   while (!sync_failed_) {
-    changed_.wait(lock, [&] { return urgent() || goal_.commits > applied_.commits; });
-    changed_.wait_for(lock, interval_.value(), urgent);
+    announcement_due_ = !changed_.wait_for(lock, announce_after_,
+                                           [&] { return urgent() || goal_.commits > applied_.commits; });
+    if (!announcement_due_) changed_.wait_for(lock, interval_.value(), urgent);
     if (stopping_) return;
     work(lock);
   }
@@ -137,6 +139,7 @@ void Background::run() {
 void Background::work(std::unique_lock<std::mutex>& lock) {
   const bool behind = goal_.commits > applied_.commits;
   const bool only_retention = std::exchange(retention_due_, false) && urgent_commits_ <= applied_.commits;
+  const bool announces = std::exchange(announcement_due_, false);
   const Goal goal = goal_;
   const Retention retention = retention_;
   const std::uint64_t needed_segment = needed_segment_;
@@ -145,6 +148,7 @@ void Background::work(std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   try {
     const Turn turn;
+    if (announces) checkpointer_.announce();
     if (behind && !only_retention) checkpointer_.advance(goal.commits);
     checkpointer_.retain(retention, goal.steps, needed_segment, goal.segment);
   } catch (const SyncError&) {

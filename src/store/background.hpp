@@ -54,6 +54,7 @@ class Background {
 
   Checkpointer& checkpointer_;
   std::optional<std::chrono::milliseconds> interval_;
+  std::chrono::nanoseconds announce_after_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -65,6 +66,7 @@ class Background {
   std::uint64_t urgent_commits_ = 0;  // checkpoints go on without a pause until the file has these
   std::uint64_t rounds_ = 0;
   bool retention_due_ = false;
+  bool announcement_due_ = false;
   bool stopping_ = false;
   std::exception_ptr failure_;  // of the last round
   std::atomic<bool> progressed_{false};

@@ -4,6 +4,7 @@
 
 #include "store/checksum.hpp"
 #include "store/identity.hpp"
+#include "store/write_through.hpp"
 
 namespace volstream::store {
 namespace {
@@ -77,6 +78,7 @@ void Checkpointer::create() {
   head.id = folder_.options().new_id() | 1U;
   head.retention_was_chosen = !folder_.options().retention.is_default;
   head.closed = file_.status();
+  head.writer.is_open = true;
   const std::uint64_t size = head.closed.size;
   head.applied.size = head.applied.high_water = head.checkpoint.min_file_size = size;
   if (size > 2 * kHashedEdgeBytes) head.unhashed = {kHashedEdgeBytes, size - kHashedEdgeBytes};
@@ -89,6 +91,12 @@ void Checkpointer::create() {
 }
 
 void Checkpointer::publish(Head head) {
+  const FileStatus status = file_.status();
+  head.writer = {.host = folder_.options().host,
+                 .device = status.device,
+                 .inode = status.inode,
+                 .seen_ns = folder_.options().now_ns(),
+                 .is_open = head.writer.is_open};
   heads_->write(head);
   head_ = std::move(head);
 }
@@ -123,7 +131,15 @@ void Checkpointer::prepare(Batch& batch) {
   Head head = head_.value();
   const State& state = batch.state;
   Fingerprint changes;
-  undo_.begin(head, state.segment);
+  // A writer that writes through has saved the old bytes itself.
+  std::optional<Overlay> replaced;
+  bool lost_undo = false;
+  if (head.writes_through()) {
+    replaced = replaced_bytes(head, state, folder_, file_, head.checkpoint);
+    lost_undo = head.checkpoint.undo.record.offset == 0;
+  } else {
+    undo_.begin(head, state.segment);
+  }
   Bytes before(kMaxBlobBytes);
   Bytes after(kMaxBlobBytes);
   for_each_piece(batch.overlay, [&](Range piece) {
@@ -134,6 +150,11 @@ void Checkpointer::prepare(Batch& batch) {
     batch.unwritten.walk(
         piece, [&](Range part) { zero_bytes(part_of(before, part)); },
         [&](Range part) {
+          if (replaced) {
+            lost_undo |= !replaced->covers(part);
+            replaced->read(state, part.begin, part_of(before, part));
+            return;
+          }
           file_.read_padded(part.begin, part_of(before, part));
           head.checkpoint.header.restore(part.begin, part_of(before, part));
           undo_.save(part.begin, part_of(before, part));
@@ -153,10 +174,17 @@ void Checkpointer::prepare(Batch& batch) {
   checkpoint.fingerprint ^= changes.value() ^ batch.direct.value();
   file_.extend(state.size);  // so that the file is whole at this checkpoint even without its journal
   checkpoint.min_file_size = std::min(file_.status().size, state.size);
-  undo_.finish(checkpoint);
+  if (!replaced) undo_.finish(checkpoint);
+  if (lost_undo && state.steps > head.first_step) {
+    head.first_step = state.steps;
+    warn("the steps of '", folder_.file_path(), "' before step ", head.first_step,
+         " are lost, since what they held had not all reached the disk");
+  }
+  head.writer.is_open = true;
 
   // Everything that this checkpoint could be redone or undone from reaches the disk before the head names it.
-  for (const Part part : {Part::kLog, Part::kLogData}) {
+  for (const Part part : {Part::kLog, Part::kLogData, Part::kUndo, Part::kUndoData}) {
+    if (part == Part::kUndo && !replaced) break;
     if (const auto file = folder_.open(state.segment, part, Access::kWrite)) folder_.sync(*file);
   }
   folder_.sync(file_);
@@ -164,11 +192,8 @@ void Checkpointer::prepare(Batch& batch) {
   publish(std::move(head));
 }
 
-void Checkpointer::apply(Batch& batch) {
-  Head head = head_.value();
-  const Header& header = head.checkpoint.header;
-  // The new mark goes first, so that a file which holds any of this checkpoint says so.
-  write_mark(file_, header, mark_token(head.id, head.checkpoint.commits), *folder_.options().mark);
+void Checkpointer::write_extents(Batch& batch) {
+  const Header& header = head_.value().checkpoint.header;
   Bytes buffer(kMaxBlobBytes);
   for_each_piece(batch.overlay, [&](Range piece) {
     for_each_outside(piece, header.range(), [&](Range part) {
@@ -177,6 +202,17 @@ void Checkpointer::apply(Batch& batch) {
       file_.write(part.begin, bytes);
     });
   });
+}
+
+void Checkpointer::apply(Batch& batch) {
+  Head head = head_.value();
+  const Mark& mark = *folder_.options().mark;
+  // Those who read a file that is written through must find the header that lets them in, up to the seal.
+  const Header header =
+      head.writes_through() ? read_header(file_, mark).value_or(Header{}) : head.checkpoint.header;
+  // The new mark goes first, so that a file which holds any of this checkpoint says so.
+  write_mark(file_, header, mark_token(head.id, head.checkpoint.commits), mark);
+  if (!head.writes_through()) write_extents(batch);
   folder_.sync(file_);
   head.applied = std::move(batch.state);
   publish(std::move(head));
@@ -234,6 +270,42 @@ void Checkpointer::retain(Retention retention, std::uint64_t steps, std::uint64_
     folder_.remove_segments_outside(Range::from(head.first_segment));
 }
 
+void Checkpointer::announce() {
+  Head head = head_.value();
+  head.writer.is_open = head.applied.size == 0 || is_marked(file_, *folder_.options().mark);
+  publish(std::move(head));
+}
+
+void Checkpointer::begin_write_through() {
+  Head head = head_.value();
+  ++head.mode_changes;
+  head.syncs_undo = folder_.options().sync == Sync::kFull;
+  head.writer.is_open = true;
+  publish(std::move(head));
+}
+
+void Checkpointer::end_write_through() {
+  Head head = head_.value();
+  ++head.mode_changes;
+  publish(std::move(head));
+}
+
+void Checkpointer::check_contents() {
+  Head head = head_.value();
+  // The fingerprint is linear, so the mark can be taken out of it.
+  const Header& header = head.checkpoint.header;
+  Fingerprint unmarking;
+  unmarking.add(header.range().end, checksum_of(file_, header.range()) ^ data_checksum(header.bytes));
+  if ((fingerprint_of(file_, head.applied.size, head.unhashed) ^ unmarking.value()) ==
+      head.checkpoint.fingerprint)
+    return;
+  warn("'", folder_.file_path(),
+       "' was being written in SWMR mode without VOL_STREAM_SYNC=full when its host went "
+       "down. It may hold parts of later steps, and its history is lost");
+  head.first_step = head.applied.steps;
+  publish(std::move(head));
+}
+
 void Checkpointer::seal() {
   Head head = head_.value();
   heads_->settle(head);  // the head before it would not know the file without its mark
@@ -245,6 +317,7 @@ void Checkpointer::seal() {
   file_.backdate();
   folder_.sync(file_);
   head.closed = file_.status();
+  head.writer.is_open = false;
   publish(std::move(head));
 }
 

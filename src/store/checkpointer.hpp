@@ -29,6 +29,14 @@ class Checkpointer {
   // Segments from `needed_segment` on stay.
   void retain(Retention retention, std::uint64_t steps, std::uint64_t needed_segment,
               std::uint64_t newest_segment);
+  // Tells readers on other hosts that this is the writer now, and whether it has the file open.
+  void announce();
+  // Both need the file to be at the last commit.
+  void begin_write_through();
+  void end_write_through();
+  // After a power cut, for a file that was written through: warns, and offers no old step, unless the file is
+  // as its commits say.
+  void check_contents();
   // Leaves the file unmarked and of its exact size. It must be at the last commit.
   void seal();
 
@@ -42,6 +50,7 @@ class Checkpointer {
   Batch read_batch(std::uint64_t commits);
   void prepare(Batch& batch);
   void apply(Batch& batch);
+  void write_extents(Batch& batch);
   void publish(Head head);
 
   Folder folder_;

@@ -73,6 +73,7 @@ class ExtentWriter {
   void encode(Encoder& out);
 
   [[nodiscard]] bool empty() const { return changes_.empty(); }
+  [[nodiscard]] bool has_blobs() const { return !blobs_.empty(); }
   [[nodiscard]] std::uint64_t data_offset() const { return data_offset_; }
   // Null until a payload has gone to this segment.
   [[nodiscard]] File* data_file() const { return data_file_.get(); }

@@ -65,8 +65,8 @@ File& Folder::data_file(const Payload& payload) {
   if (const auto found = data_files_.find(key); found != data_files_.end()) return *found->second;
   auto file = open(payload.segment, payload.part, Access::kRead);
   if (!file) {
-    fail(Fault::kNotFound, "this step of '", file_path_, "' is no longer kept: '",
-         path_of(payload.segment, payload.part), "' is gone");
+    throw MissingFile(concat("this step of '", file_path_, "' is no longer kept: '",
+                             path_of(payload.segment, payload.part), "' is gone"));
   }
   if (data_files_.size() == kMaxOpenDataFiles) data_files_.erase(data_files_.begin());
   return *(data_files_[key] = std::move(file));

@@ -31,6 +31,18 @@ struct Payload {
 
 inline constexpr std::size_t kMaxBlobBytes = 1 << 20;
 
+template <class Visit>
+void for_each_blob_sized(Range range, Visit visit) {
+  for (std::uint64_t at = range.begin; at < range.end; at += kMaxBlobBytes)
+    visit(range & Range::at(at, kMaxBlobBytes));
+}
+
+// Retention has deleted a file of the journal, or it has yet to become visible.
+class MissingFile : public Error {
+ public:
+  explicit MissingFile(const std::string& message) : Error(Fault::kNotFound, message) {}
+};
+
 // Unlike a failed write, a failed sync cannot be tried again.
 class SyncError : public Error {
  public:

@@ -39,6 +39,12 @@ void encode(Encoder& out, const Head& head) {
                                     head.closed.modified_ns, head.closed.device, head.closed.inode}) {
     out.varint(value);
   }
+  const Presence& writer = head.writer;
+  for (const std::uint64_t value : {writer.host, writer.device, writer.inode, writer.seen_ns})
+    out.fixed(value);
+  out.varint(writer.is_open ? 1 : 0);
+  out.varint(head.mode_changes);
+  out.varint(head.syncs_undo ? 1 : 0);
 }
 
 Head decode(ByteSpan body) {
@@ -64,6 +70,12 @@ Head decode(ByteSpan body) {
                                &head.closed.modified_ns, &head.closed.device, &head.closed.inode}) {
     *value = in.varint();
   }
+  Presence& writer = head.writer;
+  for (std::uint64_t* value : {&writer.host, &writer.device, &writer.inode, &writer.seen_ns})
+    *value = in.fixed<std::uint64_t>();
+  writer.is_open = in.at_most(1) == 1;
+  head.mode_changes = in.varint();
+  head.syncs_undo = in.at_most(1) == 1;
   if (checkpoint.commits < head.applied.commits || head.first_segment > head.applied.segment) {
     Decoder::malformed();
   }
@@ -137,6 +149,7 @@ void HeadFiles::write(Head& head) {
 void HeadFiles::revoke(const Head& head) {
   Head gone;
   gone.sequence = head.sequence;
+  gone.writer = head.writer;
   write(gone);
 }
 

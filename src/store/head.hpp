@@ -40,6 +40,15 @@ struct Checkpoint {
   std::uint64_t undo_data_end = 0;
 };
 
+// Who wrote the head, and when.
+struct Presence {
+  std::uint64_t host = 0;
+  std::uint64_t device = 0;  // of the file, as that host sees it
+  std::uint64_t inode = 0;
+  std::uint64_t seen_ns = 0;
+  bool is_open = false;
+};
+
 struct Head {
   std::uint64_t sequence = 0;
   std::uint64_t id = 0;
@@ -50,6 +59,11 @@ struct Head {
   Checkpoint checkpoint;
   Range unhashed;     // the middle of a large file that predates its journal, which fingerprints leave out
   FileStatus closed;  // as the last clean close left the file
+  Presence writer;
+  std::uint64_t mode_changes = 0;  // how often writing through has begun or ended
+  bool syncs_undo = false;         // before each write through
+
+  [[nodiscard]] bool writes_through() const { return mode_changes % 2 == 1; }
 };
 
 // What the mark carries while the file of journal `id` is at `commits`.

@@ -112,13 +112,18 @@ State segment_start(const Folder& folder, std::uint64_t id, std::uint64_t segmen
 
 LogCursor::LogCursor(const Folder& folder, std::uint64_t id, State state)
     : folder_(&folder), id_(id), state_(std::move(state)) {
-  if (auto file = folder.open(state_.segment, Part::kLog, Access::kRead)) {
+  open_log();
+}
+
+void LogCursor::open_log() {
+  if (auto file = folder_->open(state_.segment, Part::kLog, Access::kRead)) {
     records_.emplace(std::move(file), state_.position);
   }
 }
 
 const Commit* LogCursor::peek_in_segment() {
   if (!peeked_) {
+    if (!records_) open_log();  // on a shared filesystem it may appear late
     const auto body = records_ ? records_->next() : std::nullopt;
     if (!body) return nullptr;
     commit_.decode(*body, state_.segment, false);
@@ -152,21 +157,24 @@ bool LogCursor::enter_next_segment() {
   return true;
 }
 
-bool is_intact(const Commit& commit, Folder& folder,
-               const std::function<std::uint32_t(Range)>& read_checksum) {
-  try {
-    for (const auto& blob : commit.extents.blobs) folder.read(*blob, 0, {});
-  } catch (const Error& error) {
-    if (error.fault() == Fault::kSystem) throw;
-    return false;
-  }
-  return std::ranges::all_of(commit.extents.direct, [&](const auto& extent) {
-    return read_checksum(extent.range) == extent.checksum;
-  });
+bool are_intact(const std::vector<std::shared_ptr<const Payload>>& blobs, Folder& folder) try {
+  for (const auto& blob : blobs) folder.read(*blob, 0, {});
+  return true;
+} catch (const Error& error) {
+  if (error.fault() == Fault::kSystem) throw;
+  return false;
 }
 
-void skip_whole_commits(LogCursor& cursor, std::uint64_t synced_commits, Folder& folder, File& file) {
-  const auto read_checksum = [&](Range range) { return checksum_of(file, range); };
+bool is_intact(const Commit& commit, Folder& folder,
+               const std::function<std::uint32_t(Range)>& read_checksum) {
+  return are_intact(commit.extents.blobs, folder) &&
+         std::ranges::all_of(commit.extents.direct, [&](const auto& extent) {
+           return read_checksum(extent.range) == extent.checksum;
+         });
+}
+
+void skip_whole_commits(LogCursor& cursor, std::uint64_t synced_commits, Folder& folder,
+                        const std::function<std::uint32_t(Range)>& read_checksum) {
   while (const Commit* commit = cursor.peek()) {
     if (cursor.state().commits >= synced_commits && !is_intact(*commit, folder, read_checksum)) break;
     cursor.advance();

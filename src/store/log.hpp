@@ -70,6 +70,7 @@ class LogCursor {
   [[nodiscard]] const State& state() const { return state_; }
 
  private:
+  void open_log();
   bool enter_next_segment();
 
   const Folder* folder_;
@@ -82,8 +83,10 @@ class LogCursor {
 
 // Moves a cursor over what a crash left whole. A commit after the first `synced_commits` counts only if all
 // the data that it names reached the disk.
-void skip_whole_commits(LogCursor& cursor, std::uint64_t synced_commits, Folder& folder, File& file);
+void skip_whole_commits(LogCursor& cursor, std::uint64_t synced_commits, Folder& folder,
+                        const std::function<std::uint32_t(Range)>& read_checksum);
 
+bool are_intact(const std::vector<std::shared_ptr<const Payload>>& blobs, Folder& folder);
 // Whether `commit`'s payloads, and the direct extents that `read_checksum` is asked for, are intact.
 bool is_intact(const Commit& commit, Folder& folder,
                const std::function<std::uint32_t(Range)>& read_checksum);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/deadline.hpp"
 #include "base/process.hpp"
 #include "store/file_system.hpp"
 
@@ -42,6 +43,9 @@ struct Retention {
   bool is_default = false;
 };
 
+// Tells this kernel, and so its page cache and its locks, from any other.
+std::uint64_t this_host();
+
 struct Options {
   const Mark* mark = nullptr;
   FileSystem* files = &posix_file_system();
@@ -59,6 +63,18 @@ struct Options {
   std::uint64_t prepared_bytes = 512 << 10;
   // Names a new journal. A test that must repeat exactly gives its own.
   std::function<std::uint64_t()> new_id = random_id;
+
+  // A writer on another host that gives no sign of life for this long counts as dead, and a write of its that
+  // is not visible after this long as lost.
+  std::chrono::nanoseconds longest_silence = std::chrono::minutes(1);
+  // A reader on another host takes the changes in this many segments from the log. What is older it reads
+  // whole and checks, if that is no more than so many bytes.
+  std::uint64_t replayed_segments = 8;
+  std::uint64_t max_proven_bytes = 64 << 20;
+  // For tests to replace.
+  std::uint64_t host = this_host();
+  std::function<std::uint64_t()> now_ns = wall_time_now_ns;
+  std::function<void(std::chrono::microseconds)> sleep = [](auto time) { std::this_thread::sleep_for(time); };
 };
 
 }  // namespace volstream::store

@@ -48,4 +48,37 @@ bool Overlay::read(const State& state, std::uint64_t address, MutableSpan out) {
   return true;
 }
 
+void Overlay::read_over(const ReadFunction& under, const State& state, std::uint64_t address,
+                        MutableSpan out) {
+  redone_.walk(
+      Range::at(address, out.size()),
+      [&](Range part, const Redone& redone) {
+        redone.source.read(*folder_, part.begin, slice(out, address, part));
+      },
+      [&](Range rest) {
+        state.walk(
+            rest, [&](Range part) { zero_bytes(slice(out, address, part)); },
+            [&](Range part) { under(part.begin, slice(out, address, part)); });
+      });
+}
+
+bool Overlay::covers(Range range) const {
+  bool has_gap = false;
+  redone_.for_each_gap(range,
+                       [&](Range rest) { undone_.for_each_gap(rest, [&](Range) { has_gap = true; }); });
+  return !has_gap;
+}
+
+void Overlay::read_under(std::uint64_t address, MutableSpan out) {
+  file_->read_padded(address, out);
+  header_.restore(address, out);
+  paint_undone(address, out);
+}
+
+void Overlay::paint_undone(std::uint64_t address, MutableSpan out) {
+  undone_.for_each(Range::at(address, out.size()), [&](Range part, const Source& source) {
+    source.read(*folder_, part.begin, slice(out, address, part));
+  });
+}
+
 }  // namespace volstream::store

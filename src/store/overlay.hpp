@@ -24,6 +24,15 @@ class Overlay {
   // False if every byte came from a redone extent, which no checkpoint changes.
   bool read(const State& state, std::uint64_t address, MutableSpan out);
 
+  // The same, with `under` in place of the three lowest layers.
+  void read_over(const ReadFunction& under, const State& state, std::uint64_t address, MutableSpan out);
+  // Only those three, and only the third.
+  void read_under(std::uint64_t address, MutableSpan out);
+  void paint_undone(std::uint64_t address, MutableSpan out);
+
+  // Whether extents, redone or undone, give all of `range`.
+  [[nodiscard]] bool covers(Range range) const;
+
   template <class Visit>
   void for_each_redone(Visit visit) const {
     redone_.for_each(Range::from(0), [&](Range range, const Redone& redone) { visit(range, redone.source); });

@@ -1,7 +1,8 @@
 #include "store/snapshot.hpp"
 
 #include "store/identity.hpp"
-#include "store/undo.hpp"
+#include "store/presence.hpp"
+#include "store/write_through.hpp"
 
 namespace volstream::store {
 namespace {
@@ -27,6 +28,7 @@ std::unique_ptr<Snapshot> Snapshot::open(const std::string& path, const Options&
 
   // A writer that is at work changes the head and the mark at different instants, so only an answer that two
   // readings agree on is a mismatch.
+  Patience patience(options);
   for (std::optional<std::pair<std::uint64_t, std::uint64_t>> earlier;;) {
     const bool was_live = heads->lock_file().is_claimed();
     auto head = heads->read();
@@ -35,12 +37,28 @@ std::unique_ptr<Snapshot> Snapshot::open(const std::string& path, const Options&
         return nullptr;
       folder->damaged("it has no valid head");
     }
-    const Match match = (identity == Identity::kThorough && !was_live ? match_thoroughly : match_quickly)(
-        *file, *head, *options.mark);
+    // The mark that is visible may be of any checkpoint, so the ledger is left to check the file.
+    if (is_on_other_host(*head, options) && may_be_writing(*head, *file, options)) {
+      if (head->checkpoint.commits == 0 && !LogCursor(*folder, head->id, head->applied).peek()) {
+        if (patience.pause()) continue;
+        fail(Fault::kNotFound, "'", path,
+             "' is being created on another host, and none of it is visible yet");
+      }
+      return std::make_unique<Snapshot>(std::move(folder), std::move(file), std::move(heads), *head);
+    }
+    const bool may_be_arriving = is_on_other_host(*head, options) && is_recent(head->writer.seen_ns, options);
+    const bool is_thorough = (identity == Identity::kThorough && !was_live) || may_be_arriving;
+    const Match match = (is_thorough ? match_thoroughly : match_quickly)(*file, *head, *options.mark);
     if (match == Match::kMarked || match == Match::kClosed || (match == Match::kUnchecked && was_live)) {
       auto snapshot = std::make_unique<Snapshot>(std::move(folder), std::move(file), std::move(heads), *head);
-      if (match == Match::kMarked && !was_live) snapshot->bound_crashed_log();
+      if (match == Match::kMarked && !was_live && !snapshot->may_be_late()) snapshot->bound_crashed_log();
       return snapshot;
+    }
+    if (may_be_arriving) {
+      if (patience.pause()) continue;
+      if (is_recent(head->writer.seen_ns, options))
+        fail(Fault::kNotFound, "'", path,
+             "' was just closed on another host, and not all of it is visible yet");
     }
     const std::pair reading{head->sequence, file->status().modified_ns};
     if (std::exchange(earlier, reading) != reading) continue;
@@ -64,6 +82,11 @@ Snapshot::Snapshot(std::unique_ptr<Folder> folder, std::unique_ptr<File> file,
       overlay_(*folder_, *file_),
       base_segment_(head_.applied.segment) {
   overlay_.set_header(head_.checkpoint.header);
+  const Options& options = folder_->options();
+  if (!is_elsewhere(head_, *file_, options)) return;
+  closed_at_ns_ = file_->status().modified_ns;
+  is_wary_ = head_.writer.is_open || is_marked(*file_, *options.mark) ||
+             (is_on_other_host(head_, options) && is_recent(head_.writer.seen_ns, options));
 }
 
 std::unique_ptr<Snapshot> Snapshot::sibling() const {
@@ -77,12 +100,14 @@ std::unique_ptr<Snapshot> Snapshot::sibling() const {
   }
   auto snapshot = std::make_unique<Snapshot>(std::move(folder), std::move(file), std::move(heads), *head);
   if (head->sequence == head_.sequence) snapshot->crashed_commits_ = crashed_commits_;
+  snapshot->is_wary_ |= is_wary_;
+  if (closed_at_ns_) snapshot->closed_at_ns_ = closed_at_ns_;
   return snapshot;
 }
 
 void Snapshot::bound_crashed_log() {
   LogCursor cursor(*folder_, head_.id, head_.applied);
-  skip_whole_commits(cursor, head_.checkpoint.commits, *folder_, *file_);
+  skip_whole_commits(cursor, head_, *folder_, *file_);
   if (cursor.peek() != nullptr) crashed_commits_ = cursor.state().commits;
 }
 
@@ -93,22 +118,47 @@ bool Snapshot::reload_head() {
   if (head->id != head_.id) {
     fail(Fault::kForeign, "'", folder_->file_path(), "' was recreated while it was being read");
   }
+  // The undo that went on past the head may have been cut off.
+  if (head->mode_changes != head_.mode_changes && undo_) undo_is_void_ = true;
   head_ = std::move(*head);
+  is_wary_ = is_wary_ || is_elsewhere(head_, *file_, folder_->options());
   crashed_commits_.reset();  // a new writer has recovered the log
   undo_is_current_ = false;
   folder_->close_data_files();
   return true;
 }
 
+// A client of NFS checks its cache against the server whenever a file is opened.
+void Snapshot::look_again() {
+  folder_->close_data_files();
+  for (const unsigned slot : {0U, 1U}) std::ignore = folder_->open_head(slot, Access::kRead);
+  std::ignore = folder_->open(state().segment, Part::kLog, Access::kRead);
+  std::ignore = folder_->options().files->open(folder_->file_path(), Access::kRead, nullptr);
+}
+
+bool Snapshot::may_be_late() const {
+  const Options& options = folder_->options();
+  return is_wary_ && (is_recent(head_.writer.seen_ns, options) || is_recent(progress_seen_ns_, options) ||
+                      may_be_writing(head_, *file_, options));
+}
+
 // Retention may delete a file between our reading of the head and our opening of that file. It then looks
 // like damage, but the head has changed.
 template <class Action>
 auto Snapshot::retrying(Action action) {
-  for (;;) {
+  for (Patience patience(folder_->options());;) {
     try {
       return action();
     } catch (const Error& error) {
-      if ((error.fault() != Fault::kDamaged && error.fault() != Fault::kNotFound) || !reload_head()) throw;
+      if (error.fault() != Fault::kDamaged && error.fault() != Fault::kNotFound) throw;
+      if (is_wary_) look_again();
+      if (reload_head()) continue;
+      const bool is_missing =
+          error.fault() == Fault::kDamaged || dynamic_cast<const MissingFile*>(&error) != nullptr;
+      if (!is_missing || !may_be_late()) throw;
+      if (patience.pause()) continue;
+      fail(Fault::kDamaged, error.what(),
+           "; or else what was written on another host is still not visible here");
     }
   }
 }
@@ -118,6 +168,8 @@ void Snapshot::start_at_checkpoint() {
   overlay_ = Overlay(*folder_, *file_);
   base_segment_ = head_.applied.segment;
   undo_.reset();
+  ledger_.reset();
+  undo_is_void_ = false;
   undo_is_current_ = false;
   extents_at_rebuild_ = 0;
 }
@@ -126,20 +178,24 @@ void Snapshot::start_at_segment(State start) {
   base_segment_ = start.segment;
   cursor_ = LogCursor(*folder_, head_.id, std::move(start));
   overlay_ = Overlay(*folder_, *file_);
-  undo_ = UndoPosition{.segment = base_segment_, .record = {}};
+  undo_.emplace(*folder_, head_.id, UndoPosition{.segment = base_segment_, .record = {}});
+  ledger_.reset();
+  undo_is_void_ = false;
   undo_is_current_ = false;
   extents_at_rebuild_ = 0;
 }
 
-const Commit* Snapshot::redo_next() {
+const Commit* Snapshot::redo_next(bool may_lag) {
   if (crashed_commits_ == state().commits && !reload_head()) return nullptr;
   const Commit* commit = cursor_.next();
   if (commit != nullptr) {
     overlay_.redo(*commit, state().commits);
+    if (ledger_) ledger_->add(*commit);
   } else if (state().commits < head_.checkpoint.commits) {
     if (state().segment < head_.first_segment) {
       fail(Fault::kNotFound, "step ", state().steps, " of '", folder_->file_path(), "' is no longer kept");
     }
+    if (may_lag) return nullptr;
     folder_->damaged(
         concat("the log of segment ", state().segment, " breaks off before step ", state().steps));
   }
@@ -147,31 +203,44 @@ const Commit* Snapshot::redo_next() {
 }
 
 void Snapshot::rebuild() {
-  const std::uint64_t commits = state().commits;
+  const State goal = state();
   const std::size_t undone = overlay_.undone_extents();
-  if (commits >= head_.checkpoint.commits) {
+  if (goal.commits >= head_.checkpoint.commits && !head_.writes_through() && !is_wary_) {
     start_at_checkpoint();
   } else {
+    std::uint64_t segment = goal.segment;
+    if (head_.writes_through() || is_wary_) segment = std::min(segment, head_.applied.segment);
+    if (is_wary_) segment -= std::min(segment, folder_->options().replayed_segments - 1);
     // The end of a deleted segment is also the start of the next.
-    State start = segment_start(*folder_, head_.id, std::max(state().segment, head_.first_segment));
-    if (start.commits > commits) {
+    const State start = segment_start(*folder_, head_.id, std::max(segment, head_.first_segment));
+    if (start.commits > goal.commits) {
       fail(Fault::kNotFound, "the step of '", folder_->file_path(), "' that is being read is no longer kept");
     }
-    start_at_segment(std::move(start));
+    start_at_segment(start);
+    if (is_wary_) ledger_ = std::make_unique<Ledger>(*folder_, *file_, head_, start);
   }
-  while (state().commits < commits) {
-    if (redo_next() == nullptr)
-      folder_->damaged(concat("commit ", state().commits, " has gone from the log"));
+  try {
+    while (state().commits < goal.commits) {
+      if (redo_next() == nullptr)
+        folder_->damaged(concat("commit ", state().commits, " has gone from the log"));
+    }
+  } catch (const Error&) {
+    // It stays at its commit, to try again.
+    cursor_ = LogCursor(*folder_, head_.id, goal);
+    ledger_.reset();
+    undo_is_void_ = true;
+    throw;
   }
   extents_at_rebuild_ = 2 * overlay_.redone_extents() + undone;
 }
 
 void Snapshot::follow_head() {
-  const bool overtaken = !undo_ && state().commits < head_.checkpoint.commits;
-  if (overtaken || base_segment_ < head_.first_segment) rebuild();
-  if (undo_is_current_) return;
+  const bool overtaken = !undo_ && (state().commits < head_.checkpoint.commits || head_.writes_through());
+  const bool has_base = is_wary_ ? ledger_ != nullptr : !overtaken && !undo_is_void_;
+  if (!has_base || base_segment_ < head_.first_segment) rebuild();
+  if (undo_is_current_ || is_wary_) return;
   overlay_.set_header(head_.checkpoint.header);
-  if (undo_) read_undo(*folder_, head_, *undo_, [&](const Extents& extents) { overlay_.undo(extents); });
+  if (undo_) undo_->read_to(head_.checkpoint.undo, [&](const Extents& extents) { overlay_.undo(extents); });
   undo_is_current_ = true;
 }
 
@@ -187,13 +256,24 @@ const Commit* Snapshot::next() {
 
 const Commit* Snapshot::peek() { return crashed_commits_ == state().commits ? nullptr : cursor_.peek(); }
 
+bool Snapshot::has_recent_base() const {
+  if (is_wary_ && ledger_) {
+    return base_segment_ >= head_.first_segment &&
+           base_segment_ + 2 * folder_->options().replayed_segments > head_.applied.segment;
+  }
+  if (undo_ && head_.writes_through()) return base_segment_ >= head_.applied.segment;
+  return !undo_ && state().commits >= head_.applied.commits;
+}
+
 void Snapshot::seek_newest() {
+  if (is_wary_ || closed_at_ns_) look_again();
   reload_head();
   retrying([&] {
-    if (state().commits < head_.applied.commits || undo_) start_at_checkpoint();
+    if (!has_recent_base()) start_at_checkpoint();
+    const bool may_lag = head_.writer.is_open && may_be_late();
     // A writer can be faster than this loop, which is then done once it has passed a newer checkpoint.
     const std::uint64_t sequence = head_.sequence;
-    while (redo_next() != nullptr) {
+    while (redo_next(may_lag) != nullptr) {
       if (state().commits % 4096 == 0 && reload_head() && head_.sequence > sequence + 4) break;
     }
   });
@@ -222,7 +302,7 @@ void Snapshot::seek_before_step(std::uint64_t step) {
     const bool usable = state().steps <= step && state().segment >= head_.first_segment;
     if (usable && state().steps == step) return;
     if (step >= head_.checkpoint.steps) {
-      if (!usable || state().commits < head_.applied.commits) start_at_checkpoint();
+      if (!usable || (state().commits < head_.applied.commits && !has_recent_base())) start_at_checkpoint();
       return;
     }
     // The last segment that starts at or before the step.
@@ -235,7 +315,8 @@ void Snapshot::seek_before_step(std::uint64_t step) {
         beyond = middle.segment;
       }
     }
-    if (!usable || state().commits < best.commits) start_at_segment(std::move(best));
+    const bool is_near = ledger_ && state().segment + 1 >= best.segment;
+    if (!usable || (state().commits < best.commits && !is_near)) start_at_segment(std::move(best));
   });
 }
 
@@ -248,15 +329,36 @@ ByteSpan Snapshot::seek_step(std::uint64_t step) {
        " steps");
 }
 
+bool Snapshot::try_read(std::uint64_t address, MutableSpan out) {
+  follow_head();
+  if (ledger_) {
+    bool is_vouched_for = true;
+    const auto under = [&](std::uint64_t at, MutableSpan part) {
+      is_vouched_for &= ledger_->read(head_, at, part);
+    };
+    overlay_.read_over(under, state(), address, out);
+    return is_vouched_for || !reload_head();
+  }
+  if (!overlay_.read(state(), address, out)) return true;
+  // Whoever changes the file writes the head or the undo first. If they are the same after the read as they
+  // were before, the overlay covered every byte that changed.
+  bool was_changed = false;
+  if (undo_ && head_.writes_through()) {
+    undo_->read_on([&](const Extents& extents) {
+      overlay_.undo(extents);
+      for (const auto& extent : extents.journaled)
+        was_changed |= !(extent.range & Range::at(address, out.size())).empty();
+    });
+  }
+  if (closed_at_ns_ && file_->status().modified_ns != *closed_at_ns_) is_wary_ = true;
+  return !reload_head() && !was_changed && !is_wary_;
+}
+
 void Snapshot::read(std::uint64_t address, MutableSpan out) {
-  // A checkpoint writes the head before it touches the file. If the head is the same after the read as it was
-  // before, the overlay covered every byte that changed.
-  bool used_file = true;
-  do {
+  for (bool is_right = false; !is_right;) {
     retrying([&] {
       try {
-        follow_head();
-        used_file = overlay_.read(state(), address, out);
+        is_right = try_read(address, out);
       } catch (const Error& error) {
         if (error.fault() != Fault::kDamaged || state().steps > head_.first_step || head_.first_step == 0)
           throw;
@@ -264,7 +366,7 @@ void Snapshot::read(std::uint64_t address, MutableSpan out) {
              "' that is being read is no longer kept");
       }
     });
-  } while (used_file && reload_head());
+  }
 }
 
 std::uint64_t Snapshot::first_step() {
@@ -274,8 +376,18 @@ std::uint64_t Snapshot::first_step() {
 
 WriterState Snapshot::writer_state() {
   if (heads_->lock_file().is_claimed()) return WriterState::kLive;
+  const Options& options = folder_->options();
+  if (is_wary_ || closed_at_ns_) look_again();
   reload_head();
-  const Match match = match_quickly(*file_, head_, *folder_->options().mark);
+  if (is_elsewhere(head_, *file_, options)) {
+    const std::pair progress{head_.sequence,
+                             folder_->segment_bytes(std::max(state().segment, head_.applied.segment))};
+    if (std::exchange(progress_, progress).value_or(progress) != progress)
+      progress_seen_ns_ = options.now_ns();
+    if (may_be_writing(head_, *file_, options)) return WriterState::kLive;
+    if (head_.writer.is_open && is_recent(progress_seen_ns_, options)) return WriterState::kLive;
+  }
+  const Match match = match_quickly(*file_, head_, *options.mark);
   if (heads_->lock_file().is_claimed()) return WriterState::kLive;
   return match == Match::kMarked ? WriterState::kCrashed : WriterState::kClosed;
 }

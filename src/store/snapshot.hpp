@@ -1,7 +1,10 @@
-// The file as it was at one commit. A snapshot takes no lock and writes nothing.
+// The file as it was at one commit. A snapshot writes nothing, and takes no lock that a writer needs.
+//
+// If the writer is elsewhere, the snapshot is wary: it reads the file through a ledger, and waits for what is
+// not visible yet.
 #pragma once
 
-#include "store/overlay.hpp"
+#include "store/ledger.hpp"
 
 namespace volstream::store {
 
@@ -55,13 +58,21 @@ class Snapshot {
  private:
   // True if the head has changed.
   bool reload_head();
+  // Has a network filesystem forget what it has cached.
+  void look_again();
+  [[nodiscard]] bool may_be_late() const;
+  // Whether moving on to the newest commit costs no more than starting again.
+  [[nodiscard]] bool has_recent_base() const;
+  // False if the bytes may not be right, and must be read again.
+  bool try_read(std::uint64_t address, MutableSpan out);
   // Makes the overlay right for the head.
   void follow_head();
   void start_at_checkpoint();
   void start_at_segment(State start);
   // Starts again, as late as possible, and comes back to the same commit.
   void rebuild();
-  const Commit* redo_next();
+  // If `may_lag`, the log may end before the head's checkpoint.
+  const Commit* redo_next(bool may_lag = false);
   void bound_crashed_log();
   template <class Action>
   auto retrying(Action action);
@@ -73,10 +84,20 @@ class Snapshot {
   LogCursor cursor_;
   Overlay overlay_;
   std::uint64_t base_segment_ = 0;
-  std::optional<UndoPosition> undo_;  // set if the overlay starts at a segment rather than at a checkpoint
+  std::optional<UndoCursor> undo_;  // set if the overlay starts at a segment rather than at a checkpoint
   bool undo_is_current_ = false;
   std::size_t extents_at_rebuild_ = 0;
   std::optional<std::uint64_t> crashed_commits_;  // where the log of a crashed writer validly ends
+  bool undo_is_void_ = false;
+
+  bool is_wary_ = false;
+  std::unique_ptr<Ledger> ledger_;  // set if it is wary and the overlay starts far enough back
+  // Set if the file was closed elsewhere, and so may be reopened unseen.
+  std::optional<std::uint64_t> closed_at_ns_;
+  // For a writer whose clock is not ours, or whose checkpoint is slow.
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> progress_;
+
+  std::uint64_t progress_seen_ns_ = 0;
 };
 
 }  // namespace volstream::store

@@ -3,6 +3,7 @@
 
 #include "base/process.hpp"
 #include "store/identity.hpp"
+#include "store/presence.hpp"
 
 namespace volstream::store {
 namespace {
@@ -68,6 +69,7 @@ Writer::Writer(const std::string& path, Mode mode, const Options& options)
 }
 
 void Writer::adopt_journal() {
+  wait_out_remote_writer();
   const std::optional<Head>& head = checkpointer_.head();
   const Match match = head ? match_thoroughly(*file_, *head, *options_.mark) : Match::kForeign;
   if (head && log_reaches_checkpoint(folder_, *head) &&
@@ -93,15 +95,18 @@ void Writer::adopt_journal() {
 
 void Writer::recover() {
   const Head& head = checkpointer_.head().value();
+  const bool may_have_lost_writes = is_on_other_host(head, options_) && !head.syncs_undo;
   id_ = head.id;
   folder_.create();  // the file may have been made more private since
   overlay_.set_header(head.checkpoint.header);
   LogCursor end(folder_, id_, head.applied);
   // The mark is on disk before any commit, so an unmarked file has none after its checkpoint.
-  if (marked_) skip_whole_commits(end, head.checkpoint.commits, folder_, *file_);
+  if (marked_) skip_whole_commits(end, head, folder_, *file_);
   end.peek();  // enters a segment that was started but is still empty, as readers may have done
   state_ = end.state();
-  for (LogCursor cursor(folder_, id_, head.applied); cursor.state().commits < state_.commits;) {
+  if (head.writes_through()) restore_file(head, state_, folder_, *file_);
+  for (LogCursor cursor(folder_, id_, head.applied);
+       !head.writes_through() && cursor.state().commits < state_.commits;) {
     const Commit* commit = cursor.next();
     if (commit == nullptr) folder_.damaged("the log changed during recovery");
     overlay_.redo(*commit, cursor.state().commits);
@@ -124,6 +129,12 @@ void Writer::recover() {
     state_.holes.for_each([&](Range hole) { file_->zero(hole); });
     if (file_->status().size > state_.high_water) file_->resize(state_.high_water);
     folder_.sync(*file_);
+  }
+  if (head.writes_through()) {
+    finish_write_through();
+    if (may_have_lost_writes) checkpointer_.check_contents();
+  } else if (is_elsewhere(head, *file_, options_)) {
+    checkpointer_.announce();
   }
   background_ = std::make_unique<Background>(checkpointer_, options_, state_);
 }
@@ -171,6 +182,7 @@ void Writer::append_commit(bool is_step, ByteSpan manifest) {
   begin_changes();
   background_->check_syncs();
   if (!marked_) mark_new_file();
+  if (through_) through_->before_commit(state_);
   Commit::encode(record_.begin(state_.position), is_step, size_, changes_, manifest);
   if (options_.sync == Sync::kFull) sync_commit();
   const RecordPosition after = record_.write_to(*log_);
@@ -180,7 +192,8 @@ void Writer::append_commit(bool is_step, ByteSpan manifest) {
   commit_.decode(record_.body(), state_.segment, true);
   largest_commit_bytes_ = std::max(largest_commit_bytes_, changes_.data_offset() - state_.data_end);
   state_.apply(commit_, after);
-  overlay_.redo(commit_, state_.commits);
+  if (!through_) overlay_.redo(commit_, state_.commits);
+  is_ahead_ = false;
   touched_.clear();
   changes_.reset(state_.segment, state_.data_end);
   try {
@@ -262,6 +275,14 @@ void Writer::drop_changes() {
 }
 
 void Writer::abort() {
+  if (through_) {
+    fail(Fault::kState, "the changes to '", folder_.file_path(),
+         "' cannot be taken back, since it is written through and others may have read them");
+  }
+  drop_uncommitted();
+}
+
+void Writer::drop_uncommitted() {
   // Giving the space back comes first, since a full disk is the usual reason to be here.
   if (File* data = changes_.data_file()) data->resize(state_.data_end);
   if (log_ && log_->status().size > state_.position.offset) log_->resize(state_.position.offset);
@@ -287,7 +308,8 @@ void Writer::close() {
     return folder_.remove_all();
   }
   if (sync_failure_) std::rethrow_exception(sync_failure_);
-  abort();
+  if (through_) end_write_through();
+  drop_uncommitted();
   if (!background_) return;
   checkpoint();
   background_.reset();

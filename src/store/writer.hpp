@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/background.hpp"
+#include "store/write_through.hpp"
 
 namespace volstream::store {
 
@@ -24,7 +25,13 @@ class Writer {
   void commit_step(ByteSpan manifest);
   // Commits the changes, if there are any, without a number.
   void commit();
+  // Refused while it writes through.
   void abort();
+
+  // From now until it is closed, the file follows every write, and other software may lock it for reading.
+  // Everything must have been committed. After a call has then thrown, only read() and close() may be used.
+  void write_through();
+  [[nodiscard]] bool writes_through() const { return through_ != nullptr; }
 
   // Returns once the file holds every commit.
   void checkpoint(const Progress& progress = {});
@@ -44,12 +51,14 @@ class Writer {
  private:
   void adopt_journal();
   void recover();
+  void wait_out_remote_writer();
   void start_journal();
   void begin_changes();
   void mark_new_file();
   void write_fresh(std::uint64_t address, ByteSpan bytes);
   void prepare_for(Range range);
   void write_used(std::uint64_t address, ByteSpan bytes);
+  void journal(std::uint64_t address, ByteSpan bytes);
   void journal_difference(std::uint64_t address, ByteSpan before, ByteSpan after);
   void unwrite_fresh(Range range);
   void append_commit(bool is_step, ByteSpan manifest);
@@ -58,6 +67,9 @@ class Writer {
   void start_next_segment();
   void follow_checkpoints();
   void drop_changes();
+  void drop_uncommitted();
+  void end_write_through();
+  void finish_write_through();
 
   Options options_;
   Folder folder_;
@@ -87,6 +99,9 @@ class Writer {
   // Copies of the small blocks written lately, to compare their next versions with.
   RangeMap<std::shared_ptr<Bytes>> recent_;
   std::size_t recent_bytes_ = 0;
+
+  std::unique_ptr<WriteThrough> through_;
+  bool is_ahead_ = false;  // the file may have been written through since the last commit
 
   RecordBuilder record_;
   Commit commit_;

@@ -24,6 +24,7 @@ constexpr std::size_t kSampleBytes = 64;
 }  // namespace
 
 void Writer::read(std::uint64_t address, MutableSpan out) {
+  if (through_) return through_->read(address, out);
   changes_.read(address, out,
                 [&](Range part) { overlay_.read(state_, part.begin, slice(out, address, part)); });
 }
@@ -34,16 +35,23 @@ void Writer::write(std::uint64_t address, ByteSpan bytes) {
   }
   if (bytes.empty()) return;
   const Range range = Range::at(address, bytes.size());
+  is_ahead_ = true;
   state_.walk(
       range, [&](Range part) { write_fresh(part.begin, slice(bytes, address, part)); },
       [&](Range part) { write_used(part.begin, slice(bytes, address, part)); });
+  if (through_) through_->write(state_, address, bytes, touched_);
   size_ = std::max(size_, range.end);
+}
+
+void Writer::journal(std::uint64_t address, ByteSpan bytes) {
+  changes_.put(address, bytes);
+  if (through_ && !bytes.empty()) through_->note(Range::at(address, bytes.size()));
 }
 
 void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
   const auto data = [&](Range part) {
     if (part.size() < kMinDirectBytes) {
-      changes_.put(address + part.begin, slice(bytes, 0, part));
+      journal(address + part.begin, slice(bytes, 0, part));
       return;
     }
     begin_changes();
@@ -106,7 +114,7 @@ void Writer::write_used(std::uint64_t address, ByteSpan bytes) {
 
   recent_.erase(range);
   if (bytes.size() < kMinComparedBytes) {
-    changes_.put(address, bytes);
+    journal(address, bytes);
     return;
   }
   scratch_.resize(kComparedPieceBytes);
@@ -123,18 +131,18 @@ void Writer::write_used(std::uint64_t address, ByteSpan bytes) {
     const Range piece = range & Range::at(at, kComparedPieceBytes);
     if (unchanged(piece & Range::at(at, kSampleBytes)) ||
         unchanged(piece & Range::from(piece.end - kSampleBytes))) {
-      changes_.put(changed.begin, slice(bytes, address, changed));
+      journal(changed.begin, slice(bytes, address, changed));
       journal_difference(at, read_before(piece), slice(bytes, address, piece));
       changed.begin = piece.end;
     }
     changed.end = piece.end;
   }
-  changes_.put(changed.begin, slice(bytes, address, changed));
+  journal(changed.begin, slice(bytes, address, changed));
 }
 
 void Writer::journal_difference(std::uint64_t address, ByteSpan before, ByteSpan after) {
   for_each_difference(before, after,
-                      [&](Range part) { changes_.put(address + part.begin, slice(after, 0, part)); });
+                      [&](Range part) { journal(address + part.begin, slice(after, 0, part)); });
 }
 
 void Writer::resize(std::uint64_t size) {
@@ -142,7 +150,13 @@ void Writer::resize(std::uint64_t size) {
   // Committed bytes stay in the file until a checkpoint has saved them, so cutting them is writing zeros.
   const Range cut{size, size_};
   recent_.erase(cut);
-  state_.walk(cut, [&](Range part) { unwrite_fresh(part); }, [&](Range part) { changes_.put_zeros(part); });
+  is_ahead_ = true;
+  state_.walk(
+      cut, [&](Range part) { unwrite_fresh(part); },
+      [&](Range part) {
+        changes_.put_zeros(part);
+        if (through_) through_->zero(state_, part);
+      });
   size_ = size;
 }
 

@@ -31,6 +31,25 @@ void run_workload(Model& model, const store::Options& options, std::size_t& dura
   }
 }
 
+// The same for a writer that writes through, and so cannot abort. Each session closes inside a step.
+void run_through(Model& model, const store::Options& options, std::size_t& durable) {
+  for (const auto mode : {Writer::Mode::kTruncate, Writer::Mode::kOpen}) {
+    Writer writer(kPath, mode, options);
+    for (int step = 0; step < 12; ++step) {
+      if (step == (mode == Writer::Mode::kOpen ? 0 : 2)) writer.write_through();
+      for (int change = 0; change < 3; ++change) model.change(writer);
+      if (step == 11) break;
+      model.commit(writer, step % 5 != 2);
+      if (step % 4 == 3) writer.checkpoint();
+    }
+    model.roll_back();
+    writer.close();
+    durable = model.commits.size();
+  }
+}
+
+using Workload = void (*)(Model&, const store::Options&, std::size_t&);
+
 // What is wrong with a disk that a crash left, if anything. It must come back to a commit from `at_least` on.
 std::string fault_after_crash(SimulatedDisk& disk, const Model& model, std::size_t at_least, Sync sync) try {
   store::Options options = small_options(disk);
@@ -70,7 +89,8 @@ std::string fault_after_crash(SimulatedDisk& disk, const Model& model, std::size
 
 // Cuts the power several times before every sync, and returns the first fault.
 std::string first_fault_after_power_cuts(std::uint64_t seed, Sync sync,
-                                         std::function<bool(const std::string&)> ignore_sync = {}) {
+                                         std::function<bool(const std::string&)> ignore_sync = {},
+                                         Workload workload = run_workload) {
   SimulatedDisk disk;
   store::Options options = small_options(disk);
   options.sync = sync;
@@ -86,7 +106,7 @@ std::string first_fault_after_power_cuts(std::uint64_t seed, Sync sync,
       if (!fault.empty()) fault += concat(" (cut before a call on ", path, ", seed ", seed, ")");
     }
   };
-  run_workload(model, options, durable);
+  workload(model, options, durable);
   return fault;
 }
 
@@ -175,6 +195,87 @@ TEST(StoreCrashes, RepeatExactly) {
 // With the last two, a writer is killed between marking the file and syncing it.
 INSTANTIATE_TEST_SUITE_P(Seeds, StoreCrash, ::testing::Values<std::uint64_t>(1, 2, 3, 4, 20, 116));
 
+class WriteThroughCrash : public ::testing::TestWithParam<std::uint64_t> {};
+
+TEST_P(WriteThroughCrash, AKillAtAnyCallKeepsEveryCommitAndNothingMore) {
+  SimulatedDisk disk;
+  Model model(GetParam(), 20'000);
+  std::size_t durable = 0;
+  disk.before_call = [&](Call, const std::string& path) {
+    EXPECT_EQ(fault_after_crash(*disk.after_kill(), model, model.commits.size(), Sync::kNormal), "") << path;
+  };
+  run_through(model, small_options(disk), durable);
+}
+
+TEST_P(WriteThroughCrash, APowerCutKeepsEveryCommitWithFullSync) {
+  EXPECT_EQ(first_fault_after_power_cuts(GetParam(), Sync::kFull, {}, run_through), "");
+}
+
+TEST_P(WriteThroughCrash, RecoverySurvivesAKillOrAPowerCutOfItsOwn) {
+  SimulatedDisk disk;
+  store::Options options = small_options(disk);
+  options.sync = Sync::kFull;
+  Model model(GetParam(), 20'000);
+  std::mt19937_64 random(GetParam());
+  std::size_t durable = 0;
+  disk.before_call = [&](Call, const std::string&) {
+    const std::size_t commits = model.commits.size();
+    if (commits == 0 || random() % 32 != 0) return;
+    const auto crashed = random() % 2 == 0 ? disk.after_kill() : disk.after_power_cut(random);
+    crashed->before_call = [&](Call, const std::string& path) {
+      EXPECT_EQ(fault_after_crash(*crashed->after_kill(), model, commits, Sync::kFull), "") << path;
+      EXPECT_EQ(fault_after_crash(*crashed->after_power_cut(random), model, commits, Sync::kFull), "")
+          << path;
+    };
+    Writer(kPath, Writer::Mode::kOpen, small_options(*crashed)).close();
+  };
+  run_through(model, options, durable);
+}
+
+TEST_P(WriteThroughCrash, WithoutFullSyncRecoverySaysSoIfAPowerCutDidHarm) {
+  SimulatedDisk disk;
+  Model model(GetParam(), 20'000);
+  std::mt19937_64 random(GetParam());
+  Writer writer(kPath, Writer::Mode::kTruncate, small_options(disk));
+  int harmed = 0;
+  int whole = 0;
+  for (int step = 0; step < 40; ++step) {
+    for (int change = 0; change < 3; ++change) model.change(writer);
+    model.commit(writer, true);
+    writer.write_through();
+    if (step % 4 == 3) writer.checkpoint();
+
+    const auto crashed = disk.after_power_cut(random);
+    store::Options rebooted = small_options(*crashed);
+    ++rebooted.host;
+    rebooted.longest_silence = {};
+    ::testing::internal::CaptureStderr();
+    Writer recovered(kPath, Writer::Mode::kOpen, rebooted);
+    const bool warned =
+        ::testing::internal::GetCapturedStderr().find("parts of later steps") != std::string::npos;
+    const std::size_t steps = recovered.state().steps;
+    recovered.close();
+    ++(warned ? harmed : whole);
+    if (warned) {
+      EXPECT_EQ(open_snapshot(rebooted)->first_step(), steps);
+    } else {
+      EXPECT_TRUE(same_bytes(crashed->contents(kPath), model.steps.at(steps - 1))) << step;
+      expect_history(*open_snapshot(rebooted), model, steps);
+    }
+  }
+  EXPECT_GT(harmed, 0);
+  EXPECT_GT(whole, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, WriteThroughCrash, ::testing::Range<std::uint64_t>(1, 1 + seeds_or(3)));
+
+TEST(WriteThroughCrashes, AreCaughtIfTheUndoIsNotSynced) {
+  for (const std::string suffix : {".undo", ".undo-data"}) {
+    const auto ignored = [&](const std::string& path) { return path.ends_with(suffix); };
+    EXPECT_NE(first_fault_after_power_cuts(1, Sync::kFull, ignored, run_through), "") << suffix;
+  }
+}
+
 // The power-cut test must be able to fail: without the syncs of any one kind of file, it does.
 class MissingSync : public ::testing::TestWithParam<std::string> {};
 
@@ -193,7 +294,7 @@ INSTANTIATE_TEST_SUITE_P(Files, MissingSync,
 
 // From its `failing_call`th on, the disk refuses calls until the failure has been reported. False if the run
 // made fewer calls than that.
-bool survives_failure(std::size_t failing_call, int error_number) {
+bool survives_failure(std::size_t failing_call, int error_number, Workload workload) {
   SimulatedDisk disk;
   const store::Options options = small_options(disk);
   Model model(3, 20'000);
@@ -208,7 +309,7 @@ bool survives_failure(std::size_t failing_call, int error_number) {
   };
   try {
     std::size_t durable = 0;
-    run_workload(model, options, durable);
+    workload(model, options, durable);
     EXPECT_FALSE(failed) << "the failure was never reported";
     return false;
   } catch (const Error& error) {
@@ -220,13 +321,42 @@ bool survives_failure(std::size_t failing_call, int error_number) {
 }
 
 TEST(StoreFailure, AFullDiskOrAnIoErrorAtAnyCallIsReportedAndLosesNoCommit) {
-  for (const int error_number : {ENOSPC, EIO}) {
+  for (const auto& [error_number, workload] :
+       {std::pair<int, Workload>{ENOSPC, run_workload}, {EIO, run_workload}, {ENOSPC, run_through}}) {
     std::size_t failing_call = 1;
     for (;; ++failing_call) {
       SCOPED_TRACE(concat("errno ", error_number, " from call ", failing_call));
-      if (!survives_failure(failing_call, error_number)) break;
+      if (!survives_failure(failing_call, error_number, workload)) break;
     }
     EXPECT_GT(failing_call, 100U);
+  }
+}
+
+TEST(StoreFailure, AWriterThatWritesThroughClosesAtItsLastCommitAfterAFailure) {
+  for (std::size_t failing_call = 1; failing_call < 60; ++failing_call) {
+    SimulatedDisk disk;
+    const store::Options options = small_options(disk);
+    Model model(2, 20'000);
+    Writer writer(kPath, Writer::Mode::kTruncate, options);
+    model.change(writer);
+    model.commit(writer, true);
+    writer.write_through();
+    std::size_t calls = 0;
+    disk.before_call = [&](Call, const std::string& path) {
+      if (++calls >= failing_call) fail_system(ENOSPC, path);
+    };
+    const auto write_on = [&] {
+      for (;;) {
+        for (int change = 0; change < 3; ++change) model.change(writer);
+        model.commit(writer, true);
+      }
+    };
+    EXPECT_THROW(write_on(), Error);
+    disk.before_call = nullptr;
+    EXPECT_THROW(writer.abort(), Error);
+    writer.close();
+    ASSERT_TRUE(same_bytes(disk.contents(kPath), model.commits.back())) << failing_call;
+    expect_history(*open_snapshot(options), model, model.steps.size());
   }
 }
 

@@ -13,6 +13,12 @@ namespace volstream::testing {
 
 inline const std::string kPath = "/run.h5";
 
+// How many seeds a test takes. STORE_TEST_SEEDS asks for more.
+inline std::uint64_t seeds_or(std::uint64_t usual) {
+  const char* asked = std::getenv("STORE_TEST_SEEDS");  // NOLINT(concurrency-mt-unsafe)
+  return asked != nullptr ? std::stoull(asked) : usual;
+}
+
 // Small limits, so that a short run has many segments and forgets holes.
 inline store::Options small_options(store::FileSystem& files) {
   store::Options options = toy_options();
@@ -24,6 +30,7 @@ inline store::Options small_options(store::FileSystem& files) {
   options.prepared_bytes = 4096;
   // The id salts every checksum and the mark, and so decides what a torn write leaves.
   options.new_id = [ids = std::make_shared<std::mt19937_64>()] { return (*ids)(); };
+  options.now_ns = [] { return std::uint64_t{1} << 60U; };
   return options;
 }
 

@@ -11,12 +11,19 @@ namespace {
 
 using store::Writer;
 
+// What other software reads of a file of `size` bytes, but for the header.
+Bytes after_header(Bytes file, std::size_t size) {
+  file.resize(size);
+  return {file.begin() + ToyMark::kHeaderBytes, file.end()};
+}
+
 class StoreModel : public ::testing::TestWithParam<std::uint64_t> {};
 
-TEST_P(StoreModel, EverySnapshotEqualsTheModel) {
+// With `through`, most sessions come to write through.
+void compare_with_model(std::uint64_t seed, bool through) {
   SimulatedDisk disk;
   const store::Options options = small_options(disk);
-  Model model(GetParam());
+  Model model(seed);
   auto writer = std::make_unique<Writer>(kPath, Writer::Mode::kExclusive, options);
   model.change(*writer);
   model.commit(*writer, true);
@@ -24,15 +31,22 @@ TEST_P(StoreModel, EverySnapshotEqualsTheModel) {
   // Snapshots that stay open while checkpoints, closes and recoveries change the file under them.
   std::vector<std::pair<std::unique_ptr<store::Snapshot>, Bytes>> held;
   for (int round = 0; round < 400; ++round) {
-    SCOPED_TRACE(concat("seed ", GetParam(), ", round ", round));
+    SCOPED_TRACE(concat("seed ", seed, ", round ", round));
     const std::uint64_t choice = model.below(100);
     if (choice < 60) {
       model.change(*writer);
       ASSERT_TRUE(same_bytes(read_all(*writer, writer->size()), model.current));
+      if (writer->writes_through()) {
+        ASSERT_TRUE(same_bytes(after_header(disk.contents(kPath), model.current.size()),
+                               after_header(model.current, model.current.size())));
+      }
     } else if (choice < 80) {
       model.commit(*writer, choice < 76);
+      if (through && choice % 2 == 0) writer->write_through();
     } else if (choice < 85) {
       writer->checkpoint();
+    } else if (choice < 88 && writer->writes_through()) {
+      EXPECT_THROW(writer->abort(), Error);
     } else if (choice < 88) {
       writer->abort();
       model.roll_back();
@@ -69,7 +83,17 @@ TEST_P(StoreModel, EverySnapshotEqualsTheModel) {
   for (auto& [snapshot, expected] : held) EXPECT_TRUE(same_bytes(read_all(*snapshot), expected));
 }
 
+TEST_P(StoreModel, EverySnapshotEqualsTheModel) { compare_with_model(GetParam(), false); }
+
 INSTANTIATE_TEST_SUITE_P(Seeds, StoreModel, ::testing::Range<std::uint64_t>(1, 25));
+
+class WriteThroughModel : public ::testing::TestWithParam<std::uint64_t> {};
+
+TEST_P(WriteThroughModel, TheFileFollowsEveryWriteAndEverySnapshotEqualsTheModel) {
+  compare_with_model(GetParam(), true);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, WriteThroughModel, ::testing::Range<std::uint64_t>(1, 1 + seeds_or(6)));
 
 TEST(StoreModelLarge, WritesOfSeveralBlobsEqualTheModel) {
   const TemporaryFolder folder;
@@ -86,7 +110,7 @@ TEST(StoreModelLarge, WritesOfSeveralBlobsEqualTheModel) {
 }
 
 // The reader's expectation comes from a second run of the same seed, so the threads share nothing but files.
-TEST(StoreModelLive, ReadersThatRaceCheckpointsSeeWholeSteps) {
+void race_writer(bool through) {
   constexpr std::uint64_t kSeed = 99;
   constexpr std::size_t kSteps = 400;
   const auto run = [](Model& model, Writer& writer, std::size_t steps) {
@@ -108,6 +132,7 @@ TEST(StoreModelLive, ReadersThatRaceCheckpointsSeeWholeSteps) {
   Model model(kSeed, 20'000);
   Writer writer(path, Writer::Mode::kExclusive, options);
   run(model, writer, 1);
+  if (through) writer.write_through();
 
   std::atomic<std::size_t> checks = 0;
   const std::jthread reader([&](const std::stop_token& stop) {
@@ -129,6 +154,10 @@ TEST(StoreModelLive, ReadersThatRaceCheckpointsSeeWholeSteps) {
   }
   writer.close();
 }
+
+TEST(StoreModelLive, ReadersThatRaceCheckpointsSeeWholeSteps) { race_writer(false); }
+
+TEST(StoreModelLive, ReadersThatRaceWritesThroughSeeWholeSteps) { race_writer(true); }
 
 }  // namespace
 }  // namespace volstream::testing
