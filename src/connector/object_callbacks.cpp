@@ -23,8 +23,10 @@ herr_t close_object(void* wrapper, hid_t transfer, void** /*request*/) {
   return 0;
 }
 
-herr_t after_flush(const Object& object, herr_t result) {
-  if (result >= 0 && object.file->stream) object.file->stream->flushed();
+herr_t after_flush(Object& object, herr_t result) {
+  // A forked child has changed nothing, but libraries flush as they close what it has inherited.
+  if (Stream* stream = result >= 0 ? stream_of(object) : nullptr; stream != nullptr && !stream->is_forked())
+    stream->flushed();
   return result;
 }
 

@@ -1,5 +1,7 @@
 #include "driver/sharing.hpp"
 
+#include <fcntl.h>
+
 #include <ranges>
 
 #include "driver/superblock.hpp"
@@ -30,6 +32,33 @@ std::shared_ptr<PlainMedium> PlainMedium::open(const std::string& name, store::A
   medium->path = std::move(path);
   offer(medium);
   return medium;
+}
+
+void PlainMedium::keep_time_if_unchanged() {
+  const auto status = Paths().stat(path);
+  if (!status || !Paths().allows(store::journal_path(path), F_OK)) return;
+  watches_ = true;
+  on_last_close = [this, modified = status->st_mtim] {
+    if (!watches_ || !is_as_found_ || !leads_to(path, *this)) return;
+    const std::array<timespec, 2> times{{{0, UTIME_OMIT}, modified}};
+    Paths().at(path,
+               [&](int folder, const char* name) { return ::utimensat(folder, name, times.data(), 0); });
+  };
+}
+
+void PlainMedium::write(std::uint64_t address, ByteSpan bytes) {
+  if (watches_ && found_.bytes.empty()) {
+    found_ = {.offset = address, .bytes = Bytes(bytes.size())};
+    file_->read_padded(address, found_.bytes);
+  }
+  watches_ = watches_ && found_.range() == Range::at(address, bytes.size());
+  is_as_found_ = watches_ && std::ranges::equal(bytes, found_.bytes);
+  file_->write(address, bytes);
+}
+
+void PlainMedium::resize(std::uint64_t size) {
+  watches_ = false;
+  file_->resize(size);
 }
 
 bool leads_to(const std::string& name, const Medium& medium) {
@@ -66,7 +95,9 @@ std::shared_ptr<Medium> open_linked_file(const std::string& name, bool writable)
   if (auto medium = find_offered(name, writable)) return medium;
   if (auto snapshot = writable ? nullptr : open_newest_commit(real_path(name)))
     return std::make_shared<SnapshotMedium>(std::move(snapshot));
-  return PlainMedium::open(name, writable ? store::Access::kWrite : store::Access::kRead);
+  auto medium = PlainMedium::open(name, writable ? store::Access::kWrite : store::Access::kRead);
+  if (writable) medium->keep_time_if_unchanged();
+  return medium;
 }
 
 }  // namespace volstream::driver

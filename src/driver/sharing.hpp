@@ -15,11 +15,15 @@ class PlainMedium final : public Medium {
 
   explicit PlainMedium(std::unique_ptr<store::File> file) : file_(std::move(file)) {}
 
+  // HDF5 sets and clears flags in the superblock of a file that it only passes through on a writer's behalf.
+  // If that is all, the file gets its modification time back, by which its journal knows it.
+  void keep_time_if_unchanged();
+
   void read(std::uint64_t address, MutableSpan out, bool /*raw*/) override {
     file_->read_padded(address, out);
   }
-  void write(std::uint64_t address, ByteSpan bytes) override { file_->write(address, bytes); }
-  void resize(std::uint64_t size) override { file_->resize(size); }
+  void write(std::uint64_t address, ByteSpan bytes) override;
+  void resize(std::uint64_t size) override;
   [[nodiscard]] std::uint64_t size() const override { return file_->status().size; }
   void lock(bool exclusive) override { file_->lock_as_hdf5(exclusive); }
   void unlock() override { file_->unlock_as_hdf5(); }
@@ -27,6 +31,9 @@ class PlainMedium final : public Medium {
 
  private:
   std::unique_ptr<store::File> file_;
+  bool watches_ = false;  // and only one block has been written, which is the superblock
+  store::Header found_;   // that block, as it was
+  bool is_as_found_ = false;
 };
 
 bool leads_to(const std::string& name, const Medium& medium);
