@@ -11,6 +11,7 @@ from typing import Any
 
 import drop_in
 import history_costs
+import leaving
 import narrowing
 from launch import Outcome, Run
 from measure import Bench, medians
@@ -208,6 +209,8 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
             folder, plan.bench.launcher.binary.with_name("h5stream"), plan.bench.effort.quick
         )
     ),
+    "interruption": _in_folder(lambda folder, plan: leaving.interruption(folder, plan.bench.effort.quick)),
+    "early-break": _in_folder(lambda folder, plan: leaving.early_break(folder, plan.bench.effort.quick)),
     "never-stepping": lambda plan: drop_in.never_stepping(plan.bench),
     "commits": lambda plan: drop_in.commits(plan.bench),
     "reopening": lambda plan: drop_in.reopening(plan.bench),
