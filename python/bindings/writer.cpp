@@ -222,7 +222,10 @@ class Writer {
     return in_hdf5([&] {
       const std::scoped_lock lock(mutex_);
       if (!file_.is_open()) fail(Fault::kArgument, "the writer is closed");
-      const h5::Quiet quiet;
+      // Errors become exceptions. As in h5py, their printing is turned off for good: doing that around
+      // each call would take a tenth of a small step.
+      static thread_local const herr_t silenced = H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+      h5::check(silenced, "cannot turn off HDF5's printing of errors");
       return body();
     });
   }

@@ -96,13 +96,22 @@ VOL_STREAM_VECTORIZED void find_mismatches(const std::byte* in, Number number, P
   h5::with_number(number, [=]<class T>(T) {
     const auto [low, high] = matching_values<T>(predicate);
     const std::uint8_t flip = predicate.op == Op::kNotEqual ? 0 : 1;
-    const std::byte* __restrict source = in;
-    std::byte* __restrict target = out.data();
-    const std::size_t length = out.size();
-    for (std::size_t index = 0; index < length; ++index) {
-      const T value = load<T>(source + index * sizeof(T));
-      target[index] = std::byte((std::uint8_t(value >= low) & std::uint8_t(value <= high)) ^ flip);
+    const auto compare = [=, low = low, high = high](std::size_t first, std::size_t count) {
+      const std::byte* __restrict source = in + first * sizeof(T);
+      std::byte* __restrict target = out.data() + first;
+      for (std::size_t index = 0; index < count; ++index) {
+        const T value = load<T>(source + index * sizeof(T));
+        target[index] = std::byte((std::uint8_t(value >= low) & std::uint8_t(value <= high)) ^ flip);
+      }
+    };
+    // The loop waits for memory, and a processor fetches two streams ahead faster than one.
+    constexpr std::size_t kBlock = 256;
+    const std::size_t half = out.size() / 2 / kBlock * kBlock;
+    for (std::size_t first = 0; first < half; first += kBlock) {
+      compare(first, kBlock);
+      compare(half + first, kBlock);
     }
+    compare(2 * half, out.size() - 2 * half);
   });
 }
 
