@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(vol_stream VERSION 0.1.0 DESCRIPTION "Atomic steps for HDF5, delivered live" LANGUAGES C CXX)
 
 option(VOL_STREAM_PYTHON "Build the Python package" OFF)
+option(VOL_STREAM_FABRIC "Build the libfabric transport" ON)
 option(VOL_STREAM_EXAMPLES "Build the examples" OFF)
 option(VOL_STREAM_TESTS "Build the tests" OFF)
 option(VOL_STREAM_BENCHMARKS "Build the benchmarks, which need ADIOS2" OFF)

@@ -185,6 +185,11 @@ H5VL_STREAM_API herr_t H5Fsubscribe_predicate(hid_t file, const char* path, H5VL
  * waits for this reader from its first acknowledgement on. */
 H5VL_STREAM_API herr_t H5Fack_stream_step(hid_t file, uint64_t step);
 
+/* Makes this reader a member of a consumer group. Call it before subscribing. Each step then goes to one
+ * member, which has finished it once it acknowledges it or waits for another. If the member closes its file
+ * or dies before that, the step goes to another. */
+H5VL_STREAM_API herr_t H5Fjoin_stream_group(hid_t file, const char* name);
+
 /* ---- Whole steps, with no copy ---- */
 
 /* A dense box of one dataset or attribute, in the type that the file stores. May gain fields at the end. */
@@ -339,6 +344,11 @@ typedef struct H5VL_stream_subscribe_predicate_args_t {
   hid_t type;
   const void* value;
 } H5VL_stream_subscribe_predicate_args_t;
+
+#define H5VL_STREAM_OP_JOIN_GROUP "vol-stream:join_group"
+typedef struct H5VL_stream_join_group_args_t {
+  const char* name;
+} H5VL_stream_join_group_args_t;
 
 #define H5VL_STREAM_OP_ACK_STEP "vol-stream:ack_step"
 typedef struct H5VL_stream_ack_step_args_t {

@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 target_compile_options(nanobind-static PRIVATE -w)
-target_link_libraries(_core PRIVATE vol_stream vol_stream_subscriber Python::NumPy)
+target_link_libraries(_core PRIVATE vol_stream vol_stream_remote Python::NumPy)
 target_compile_definitions(_core PRIVATE VOLSTREAM_VERSION="${PROJECT_VERSION}")
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -6,7 +6,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.hpp"
+#include "hdf5/filters.hpp"
 #include "reader_core.hpp"
+#include "remote/attach.hpp"
 #include "subscriber/assemble.hpp"
 
 namespace volstream::python {
@@ -24,15 +26,8 @@ using SubscriptionArgument = std::tuple<nb::str, std::vector<SliceArgument>, std
 
 class Reader {
  public:
-  Reader(const nb::bytes& path, bool backpressure, bool latest, bool reopen,
-         std::pair<std::uint64_t, std::uint64_t> shard, nb::object make_masked)
-      : core_(std::make_shared<Core>(std::string(path.c_str(), path.size()),
-                                     subscriber::Options{.acknowledge = backpressure,
-                                                         .latest = latest,
-                                                         .reopen = reopen,
-                                                         .shard = shard.first,
-                                                         .shards = shard.second,
-                                                         .adapt = nearest_numpy_type})),
+  explicit Reader(nb::object make_masked)
+      : core_(std::make_shared<Core>()),
         make_masked_(std::move(make_masked)),
         bool_(checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(NPY_BOOL)))) {}
   Reader(const Reader&) = delete;
@@ -50,32 +45,59 @@ class Reader {
     }
     core_->closed = true;
     if (waiting_core != core_.get()) {
-      if (const std::unique_lock lock(core_->mutex, std::try_to_lock); lock) {
-        last = {int(core_->subscriber.last_known_state()), core_->subscriber.ended()};
+      if (const std::unique_lock lock(core_->mutex, std::try_to_lock); lock && core_->subscriber) {
+        last = {int(core_->subscriber->last_known_state()), core_->subscriber->ended()};
       }
     }
     forget_channels(std::move(core_));
     return last;
   }
 
-  bool attach(std::uint64_t timeout_ms) {
-    return call().run([&](Core& core) { return core.subscriber.attach(Deadline::after_ms(timeout_ms)); });
+  bool attach(const nb::bytes& path, bool backpressure, bool latest, bool reopen,
+              std::pair<std::uint64_t, std::uint64_t> shard, const std::string& group,
+              std::uint64_t timeout_ms) {
+    const subscriber::Options options{.acknowledge = backpressure,
+                                      .latest = latest,
+                                      .reopen = reopen,
+                                      .shard = shard.first,
+                                      .shards = shard.second,
+                                      .group = group,
+                                      .adapt = nearest_numpy_type};
+    return call().run([&, name = std::string(path.c_str(), path.size())](Core& core) {
+      core.subscriber = remote::attach(name, options, Deadline::after_ms(timeout_ms));
+      if (core.subscriber) core.runs.emplace(*core.subscriber);
+      return core.subscriber != nullptr;
+    });
+  }
+
+  // A thread that is waiting for the next step has finished the last one already.
+  void finish() {
+    if (!core_ || origin_.forked() || waiting_core == core_.get()) return;
+    if (!std::unique_lock(core_->mutex, std::try_to_lock)) return;
+    call().sleep([](Core& core) { core.subscriber->finish(); });
   }
 
   void subscribe(const std::vector<SubscriptionArgument>& arguments, bool tail,
-                 std::optional<std::uint64_t> from_step) {
+                 std::optional<std::uint64_t> from_step,
+                 const std::vector<std::pair<H5Z_filter_t, std::vector<unsigned>>>& filter_arguments) {
+    std::vector<h5::Filter> filters;
+    filters.reserve(filter_arguments.size());
+    for (const auto& [id, parameters] : filter_arguments)
+      filters.push_back({id, H5Z_FLAG_OPTIONAL, parameters});
     std::vector<subscriber::Subscription> subscriptions;
     for (const auto& [pattern, slice_arguments, ellipsis] : arguments) {
       std::vector<subscriber::Slice> slices;
       for (const auto& [start, stop, step, is_index] : slice_arguments)
         slices.push_back({start, stop, step, is_index});
-      subscriptions.push_back(
-          {.pattern = from_python(pattern), .selection = {std::move(slices), ellipsis}, .tail = tail});
+      subscriptions.push_back({.pattern = from_python(pattern),
+                               .selection = {std::move(slices), ellipsis},
+                               .tail = tail,
+                               .filters = h5::encode_filters(filters)});
     }
     call().run([&](Core& core) {
-      core.subscriber.check_selections(subscriptions);
-      core.subscriber.subscribe(std::move(subscriptions), from_step);
-      if (from_step) core.runs.clear();
+      core.subscriber->check_selections(subscriptions);
+      core.subscriber->subscribe(std::move(subscriptions), from_step);
+      if (from_step) core.runs->clear();
     });
   }
 
@@ -84,7 +106,7 @@ class Reader {
     const auto form = dtype.is_none() ? std::nullopt : std::optional(Form::of_dtype(dtype, name));
     call().run([&](Core& core) {
       const h5::Quiet quiet;
-      core.subscriber.set_type(name, form ? core.subscriber.types().of(form->type()) : nullptr);
+      core.subscriber->set_type(name, form ? core.subscriber->types().of(form->type()) : nullptr);
     });
   }
 
@@ -96,19 +118,20 @@ class Reader {
     if (op)
       predicate = {static_cast<subscriber::Predicate::Op>(*op),
                    load<long double>(static_cast<const std::byte*>(value.data()))};
-    call().run([&, name = from_python(path)](Core& core) { core.subscriber.set_predicate(name, predicate); });
+    call().run(
+        [&, name = from_python(path)](Core& core) { core.subscriber->set_predicate(name, predicate); });
   }
 
   bool wait_for_first_step(std::uint64_t timeout_ms) {
     return call().sleep(
-        [&](Core& core) { return core.subscriber.wait_for_first_step(Deadline::after_ms(timeout_ms)); });
+        [&](Core& core) { return core.subscriber->wait_for_first_step(Deadline::after_ms(timeout_ms)); });
   }
 
   // A list of (path, dtype, shape, maximum shape, is_attribute). An empty dataspace has the shape None.
   nb::list schema() {
     Call turn = call();
     const h5::Schema& schema = *turn.run([](Core& core) {
-      const h5::Schema& found = core.subscriber.schema();
+      const h5::Schema& found = core.subscriber->schema();
       for (const auto& [path, entry] : found) core.form_of(entry.type);
       return &found;
     });
@@ -127,7 +150,7 @@ class Reader {
   }
 
   bool wait(std::uint64_t timeout_ms) try {
-    return call().sleep([&](Core& core) { return core.subscriber.wait(Deadline::after_ms(timeout_ms)); });
+    return call().sleep([&](Core& core) { return core.subscriber->wait(Deadline::after_ms(timeout_ms)); });
   } catch (const Closed&) {
     return false;
   }
@@ -136,7 +159,7 @@ class Reader {
   nb::object next(std::uint64_t timeout_ms) try {
     Call turn = call();
     const auto step = turn.poll(timeout_ms, false, [&](Core& core) {
-      auto taken = core.subscriber.next(Deadline::now());
+      auto taken = core.subscriber->next(Deadline::now());
       assembled_.clear();
       for (std::size_t index = 0; taken && index < taken->items.size(); ++index) {
         const subscriber::Item& item = taken->items[index];
@@ -170,7 +193,7 @@ class Reader {
     Call turn = call();
     const Form* form = nullptr;
     const auto run = turn.poll(timeout_ms, true, [&](Core& core) {
-      auto taken = core.runs.next_run(Deadline::now(), false);
+      auto taken = core.runs->next_run(Deadline::now(), false);
       if (taken) form = &core.form_of((*taken->channel)->delivered);
       return taken;
     });
@@ -184,18 +207,18 @@ class Reader {
   }
 
   int state() {
-    return call().sleep([](Core& core) { return int(core.subscriber.state()); });
+    return call().sleep([](Core& core) { return int(core.subscriber->state()); });
   }
 
   bool at_end() {
-    return call().run([](Core& core) { return core.subscriber.is_at_end() && !core.runs.has_runs(); });
+    return call().run([](Core& core) { return core.subscriber->is_at_end() && !core.runs->has_runs(); });
   }
 
   std::uint64_t steps() {
-    return call().sleep([](Core& core) { return core.subscriber.steps(); });
+    return call().sleep([](Core& core) { return core.subscriber->steps(); });
   }
 
-  std::uint64_t position() { return call().core().subscriber.position(); }
+  std::uint64_t position() { return call().core().subscriber->place().step; }
 
  private:
   Call call() const {
@@ -262,10 +285,10 @@ void bind_reader(nb::module_& module) {
     }
   });
   nb::class_<Reader>(module, "Reader")
-      .def(
-          nb::init<const nb::bytes&, bool, bool, bool, std::pair<std::uint64_t, std::uint64_t>, nb::object>())
+      .def(nb::init<nb::object>())
+      .def("finish", &Reader::finish)
       .def("attach", &Reader::attach)
-      .def("subscribe", &Reader::subscribe, "subscriptions"_a, "tail"_a, "from_step"_a.none())
+      .def("subscribe", &Reader::subscribe, "subscriptions"_a, "tail"_a, "from_step"_a.none(), "filters"_a)
       .def("set_type", &Reader::set_type, "path"_a, "dtype"_a.none())
       .def("set_predicate", &Reader::set_predicate, "path"_a, "op"_a.none(), "value"_a)
       .def("wait_for_first_step", &Reader::wait_for_first_step)

@@ -11,9 +11,6 @@ struct Closed {};
 
 // What is used without the GIL. A call in progress keeps it, so close() never has to wait.
 struct Core {
-  Core(const std::string& path, subscriber::Options options)
-      : subscriber(path, std::move(options)), runs(subscriber) {}
-
   const Form& form_of(const h5::TypePointer& type) {
     const auto [entry, added] = forms.try_emplace(type);
     if (added) entry->second = Form::of_type(type->id());
@@ -22,8 +19,8 @@ struct Core {
 
   std::timed_mutex mutex;
   std::atomic<bool> closed = false;
-  subscriber::Subscriber subscriber;
-  subscriber::RunQueue runs;
+  std::unique_ptr<subscriber::Subscriber> subscriber;  // these two once it has attached
+  std::optional<subscriber::RunQueue> runs;
   std::map<h5::TypePointer, Form> forms;
 };
 
@@ -90,7 +87,7 @@ class Call {
     const Deadline deadline = Deadline::after_ms(timeout_ms);
     for (;;) {
       const bool ready = sleep(
-          [&](Core& core) { return (for_runs && core.runs.has_runs()) || core.subscriber.wait(deadline); });
+          [&](Core& core) { return (for_runs && core.runs->has_runs()) || core.subscriber->wait(deadline); });
       auto result = ready ? run(attempt) : decltype(run(attempt)){};
       if (result || !ready) return result;
     }

@@ -3,12 +3,15 @@
 import math
 import operator
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Compression = Literal["gzip"] | int | Mapping[str, Any] | None
 
 FOREVER_MS = 2**64 - 1
+
+_DEFLATE, _SHUFFLE = 1, 2
 
 
 def file_name(path: PathLike) -> bytes:
@@ -52,3 +55,17 @@ def choice(name: str, value: Any, valid: Sequence[str]) -> int:
     if value not in valid:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, valid))}, not {value!r}")
     return valid.index(value)
+
+
+def filters(compression: Compression) -> list[tuple[int, list[int]]] | None:
+    if compression is None:
+        return None
+    if isinstance(compression, Mapping) and "compression" in compression:
+        options = [count("a filter option", n, 2**32 - 1) for n in compression.get("compression_opts", ())]
+        return [(count("a filter id", compression["compression"], 65535), options)]
+    level = 4 if compression == "gzip" or compression is True else compression
+    if not isinstance(level, int) or not 0 <= level <= 9:
+        raise ValueError(
+            f"compression must be 'gzip', a level from 0 to 9 or a filter's mapping, not {level!r}"
+        )
+    return [(_SHUFFLE, []), (_DEFLATE, [level])] if level else []

@@ -11,19 +11,25 @@ _Slice = tuple[int, int | None, int, bool]
 version: str
 
 class Reader:
-    def __init__(
+    def __init__(self, make_masked: Callable[[_Array, _Array], _Array], /) -> None: ...
+    def attach(
         self,
         path: bytes,
         backpressure: bool,
         latest: bool,
         reopen: bool,
         shard: tuple[int, int],
-        make_masked: Callable[[_Array, _Array], _Array],
+        group: str,
+        timeout_ms: int,
         /,
-    ) -> None: ...
-    def attach(self, timeout_ms: int, /) -> bool: ...
+    ) -> bool: ...
+    def finish(self) -> None: ...
     def subscribe(
-        self, subscriptions: Sequence[tuple[str, list[_Slice], int | None]], tail: bool, from_step: int | None
+        self,
+        subscriptions: Sequence[tuple[str, list[_Slice], int | None]],
+        tail: bool,
+        from_step: int | None,
+        filters: Sequence[tuple[int, list[int]]],
     ) -> None: ...
     def set_type(self, path: str, dtype: np.dtype[Any] | None) -> None: ...
     def set_predicate(self, path: str, op: int | None, value: bytes) -> None: ...

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from volstream import _arguments, _core, _selections
-from volstream._arguments import FOREVER_MS, PathLike, milliseconds, object_path
+from volstream._arguments import FOREVER_MS, Compression, PathLike, milliseconds, object_path
 from volstream._errors import CrashWarning, MissingError, TimedOut
 from volstream._selections import Selections
 from volstream._step import Push, Step, Var, make_masked
@@ -55,17 +55,20 @@ class File:
         expect: Mapping[str, Expectation] | None = None,
         from_step: int | None = None,
         tail: bool = False,
+        *,
+        compression: Compression = None,
     ) -> None:
         """Adds to what is delivered, at once. A path that was subscribed before loses its type and predicate.
 
         Args:
             selections: a path or glob, a list of them, or a dict of each to None, `(start, count)` or slices
                 such as `numpy.s_[:, 3]`. A count of None has no end. The default is every numeric dataset.
-            timeout_ms: nothing on this host has to be waited for, so it is only checked.
+            timeout_ms: no step has to be waited for, so it is only checked.
             deflate: a compression level from 0 to 9 for a network. On this host nothing is compressed.
             expect: `(shape, dtype)` for paths that need not exist yet. None in a shape is any length.
             from_step: the step at which delivery goes on.
             tail: whether an array has only the rows that its step wrote.
+            compression: in place of `deflate`, any filter that both ends have, as for `Writer.append`.
 
         Raises:
             KeyError: a path is neither in the stream's newest step nor expected. Before the first step,
@@ -74,7 +77,10 @@ class File:
         """
         milliseconds(timeout_ms)
         if deflate is not None:
-            _arguments.count("deflate", deflate, 9)
+            if compression is not None:
+                raise ValueError(f"give either deflate ({deflate!r}) or compression ({compression!r})")
+            compression = _arguments.count("deflate", deflate, 9)
+        filters = _arguments.filters(compression) or []
         if from_step is not None:
             from_step = _arguments.count("from_step", from_step)
         expected = {object_path(path): _expectation(path, value) for path, value in (expect or {}).items()}
@@ -84,7 +90,7 @@ class File:
         unchecked = [path for path in names if path not in expected]
         if (names or expected) and self._core.steps() > 0:
             self._check(unchecked, expected)
-        self._core.subscribe(requests, bool(tail), from_step)
+        self._core.subscribe(requests, bool(tail), from_step, filters)
         self._unchecked += unchecked
         self._expected.update(expected)
         self._subscribed = True
@@ -156,7 +162,13 @@ class File:
         return self._core.position()
 
     def close(self) -> None:
-        """Leaves the stream at once, from any thread. Arrays stay valid."""
+        """Leaves the stream at once, from any thread. Arrays stay valid. A group's step is finished."""
+        try:
+            self._core.finish()
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
         if not self._closed:
             state, ended = self._core.close()
             self._at_close = _STATES[state], ended
@@ -171,7 +183,10 @@ class File:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.close()
+        if kind is None:
+            self.close()
+        else:
+            self._leave()
 
     def __repr__(self) -> str:
         return f"<volstream.File {self.path!r}{' (closed)' if self._closed else ''}>"
@@ -189,7 +204,8 @@ class File:
             del step  # its block of the arena is free while the next is waited for
             left -= 1
             if self._closed or (end != math.inf and time.monotonic() >= end):
-                return
+                break
+        self._core.finish()
 
     def _next_step(self, wait_ms: int) -> Step | None:
         fields = self._core.next(wait_ms) if self._ready or self._prepare(wait_ms) else None
@@ -258,8 +274,8 @@ def open(path: PathLike, backpressure: bool = False) -> File:
 
     With `backpressure`, each step is acknowledged, so a writer with the "block" policy waits for this reader.
     """
-    core = _core.Reader(_arguments.file_name(path), bool(backpressure), False, False, (0, 1), make_masked)
-    if not core.attach(0):
+    core = _core.Reader(make_masked)
+    if not core.attach(_arguments.file_name(path), bool(backpressure), False, False, (0, 1), "", 0):
         raise MissingError(errno.ENOENT, "there is no such stream", os.fsdecode(path))
     return File(path, core)
 
@@ -275,8 +291,10 @@ def follow(
     tail: bool = False,
     latest: bool = False,
     shard: tuple[int, int] | None = None,
+    group: str | None = None,
     reopen: bool = False,
     expect: Mapping[str, Expectation] | None = None,
+    compression: Compression = None,
 ) -> File:
     """Waits for a stream to appear, and subscribes to it as `File.subscribe` does.
 
@@ -284,23 +302,30 @@ def follow(
     from its first.
 
     Args:
+        path: a file's, or a relay's address such as "tcp://host:port/run.h5".
         timeout_ms: how long to wait for the stream before raising TimedOut. None is for ever.
         backpressure: as for `open`.
         latest: whether to skip to the newest step each time. `Step.missed` counts the others.
         shard: `(i, n)` takes the steps whose number is `i` modulo `n`.
+        group: a name. Readers that share it each get different steps, as they ask for them. A step goes to
+            another member if this one dies, or leaves its `with` block by an exception, before it has asked
+            for the next or been closed.
         reopen: whether to go on waiting when the writer closes, for it to open the file again.
     """
     _selections.parse(selections := _reusable(selections))  # a mistake is reported before the wait
-    core = _core.Reader(
-        _arguments.file_name(path), bool(backpressure), bool(latest), bool(reopen), _shard(shard), make_masked
-    )
-    if not core.attach(milliseconds(timeout_ms)):
+    if group is not None and (not isinstance(group, str) or not group):
+        raise ValueError(f"group must be a string that is not empty, not {group!r}")
+    core = _core.Reader(make_masked)
+    name, wait_ms = _arguments.file_name(path), milliseconds(timeout_ms)
+    if not core.attach(
+        name, bool(backpressure), bool(latest), bool(reopen), _shard(shard), group or "", wait_ms
+    ):
         raise TimedOut(
             errno.ETIMEDOUT, f"the stream did not appear within {timeout_ms} ms", os.fsdecode(path)
         )
     file = File(path, core)
     try:
-        file.subscribe(selections, timeout_ms, deflate, expect, from_step, tail)
+        file.subscribe(selections, timeout_ms, deflate, expect, from_step, tail, compression=compression)
     except BaseException:
         file.close()
         raise

@@ -5,24 +5,21 @@ import errno
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
 from volstream import _arguments, _core, _h5py
-from volstream._arguments import PathLike
+from volstream._arguments import Compression, PathLike
 from volstream._errors import TimedOut
 from volstream._values import coerce
 
 if TYPE_CHECKING:
     import h5py
 
-Compression = Literal["gzip"] | int | Mapping[str, Any] | None
-
 _WRITE, _APPEND, _EXTEND = range(3)
-_DEFLATE, _SHUFFLE = 1, 2
 
 
 class _OpenStep:
@@ -85,7 +82,7 @@ class Writer:
         compression: Compression = None,
     ) -> None:
         """Adds one row to a dataset. A value that its dtype cannot hold raises ValueError."""
-        self._core.put(_APPEND, path, row, _chunks(path, chunks), _filters(compression))
+        self._core.put(_APPEND, path, row, _chunks(path, chunks), _arguments.filters(compression))
 
     def extend(
         self,
@@ -96,7 +93,7 @@ class Writer:
         compression: Compression = None,
     ) -> None:
         """Adds several rows, as `append` adds one."""
-        self._core.put(_EXTEND, path, rows, _chunks(path, chunks), _filters(compression))
+        self._core.put(_EXTEND, path, rows, _chunks(path, chunks), _arguments.filters(compression))
 
     def write(
         self,
@@ -107,7 +104,7 @@ class Writer:
         compression: Compression = None,
     ) -> None:
         """Sets a whole dataset. It is replaced if it cannot take the value's shape or hold its elements."""
-        self._core.put(_WRITE, path, value, _chunks(path, chunks), _filters(compression))
+        self._core.put(_WRITE, path, value, _chunks(path, chunks), _arguments.filters(compression))
 
     @property
     def h5(self) -> "h5py.File":
@@ -179,22 +176,6 @@ def _chunks(path: str, chunks: Any) -> list[int] | None:
         if all(0 < length < 2**63 for length in lengths):
             return lengths
     raise ValueError(f"the chunks of {path!r} must be a positive length for each axis, not {chunks!r}")
-
-
-def _filters(compression: Compression) -> list[tuple[int, list[int]]] | None:
-    if compression is None:
-        return None
-    if isinstance(compression, Mapping) and "compression" in compression:
-        options = [
-            _arguments.count("a filter option", n, 2**32 - 1) for n in compression.get("compression_opts", ())
-        ]
-        return [(_arguments.count("a filter id", compression["compression"], 65535), options)]
-    level = 4 if compression == "gzip" or compression is True else compression
-    if not isinstance(level, int) or not 0 <= level <= 9:
-        raise ValueError(
-            f"compression must be 'gzip', a level from 0 to 9 or a filter's mapping, not {level!r}"
-        )
-    return [(_SHUFFLE, []), (_DEFLATE, [level])] if level else []
 
 
 def _size(name: str, value: int | str | None) -> int:

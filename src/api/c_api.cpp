@@ -155,6 +155,10 @@ herr_t H5Fsubscribe_predicate(hid_t file, const char* path, H5VL_stream_pred_op_
                 H5VL_stream_subscribe_predicate_args_t{path, op, type, value});
 }
 
+herr_t H5Fjoin_stream_group(hid_t file, const char* name) {
+  return invoke(file, Operation::kJoinGroup, H5VL_stream_join_group_args_t{name});
+}
+
 herr_t H5Fack_stream_step(hid_t file, uint64_t step) {
   return invoke(file, Operation::kAckStep, H5VL_stream_ack_step_args_t{step});
 }

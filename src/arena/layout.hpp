@@ -75,9 +75,16 @@ struct Part {
   std::uint64_t offset;  // in the arena
 };
 
+enum class Standing : std::uint8_t {
+  kLocal,
+  kRelayed,  // it loses steps to a full spill rather than hold the writer, unless Block waits for it anyway
+  kAway,     // the same, but it is neither counted nor waited for: its relay has lost it for now
+};
+
 struct Seat {
   alignas(kLine) Word cursor;  // the subscriber needs no step before this one; kNever once it has left
   Word acknowledged;           // one more than the steps it is done with, or 0 if it does not acknowledge
+  Word standing;
   alignas(kLine) Word sleep_ticket;  // changes when the subscriber goes to sleep until the next step
   alignas(kLine) std::array<Word, kMaxPins> pins;
 };
@@ -95,6 +102,7 @@ enum class Verb : std::uint8_t {
   kLeave,    // the sender stays connected only for its pins
   kAskSchema,
   kSchema,  // its size; carries a descriptor of it
+  kRelay,   // to, from or within a relay, which gives the rest its meaning
 };
 
 }  // namespace volstream::arena

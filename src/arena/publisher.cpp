@@ -23,12 +23,25 @@ void full_fence() {
 #endif
 }
 
+Standing standing_of(const Peer& peer) { return Standing(peer.link->seat().standing.load()); }
+
+bool is_present(const Peer& peer) { return !peer.has_left() && standing_of(peer) != Standing::kAway; }
+
+// Whether a full spill makes the writer wait for it, rather than drop its steps.
+bool holds_spill(const Peer& peer, bool writer_blocks) {
+  const Standing standing = standing_of(peer);
+  return standing == Standing::kLocal ||
+         (standing == Standing::kRelayed && writer_blocks && peer.link->seat().acknowledged.load() != 0);
+}
+
 bool is_met(Publisher::Goal goal, const Peers& peers) {
   return std::ranges::all_of(peers, [&](const Peer& peer) {
     const std::uint64_t acknowledged = peer.link->seat().acknowledged.load();
     const bool acknowledged_enough =
         acknowledged == 0 || std::max(acknowledged - 1, peer.first_step) >= goal.acknowledged;
-    return peer.has_left() || (acknowledged_enough && (!peer.subscribed || peer.cursor() >= goal.read));
+    const bool read_enough =
+        !peer.subscribed || peer.cursor() >= goal.read || !holds_spill(peer, goal.blocks);
+    return !is_present(peer) || (acknowledged_enough && read_enough);
   });
 }
 
@@ -164,7 +177,9 @@ void Publisher::reclaim(std::size_t evict) {
   std::uint64_t wanted = kNever;  // the oldest step that anyone will read
   std::uint64_t owed = kNever;    // and that a subscriber will
   for (const Peer& peer : peers_) {
-    const std::uint64_t cursor = std::max(peer.cursor(), oldest_offered);
+    std::uint64_t cursor = std::max(peer.cursor(), oldest_offered);
+    if (spill_ && !holds_spill(peer, policy_ == Policy::kBlock))
+      cursor = std::max(cursor, spill_->step_that_fits(spill_bytes_));
     wanted = std::min(wanted, cursor);
     if (peer.subscribed) owed = std::min(owed, cursor);
   }
@@ -297,8 +312,8 @@ bool Publisher::has_readers() {
 }
 
 std::optional<Publisher::Goal> Publisher::unmet_goal() {
-  Goal goal;
-  if (policy_ == Policy::kBlock) goal.acknowledged = step_ - std::min(step_, reserve_steps_);
+  Goal goal{.blocks = policy_ == Policy::kBlock};
+  if (goal.blocks) goal.acknowledged = step_ - std::min(step_, reserve_steps_);
   if (spill_ && policy_ != Policy::kDiscard) goal.read = spill_->step_that_fits(spill_bytes_);
   const auto met = [&] { return is_met(goal, peers_); };
   if ((goal.acknowledged == 0 && goal.read == 0) || met() || spin_until(met)) return std::nullopt;
@@ -316,7 +331,7 @@ bool Publisher::wait_for(Goal goal, const Deadline& deadline) {
 
 bool Publisher::wait_for_subscribers(std::uint64_t count, const Deadline& deadline) {
   return server_->wait_until(deadline, [&](const Peers& peers) {
-    const auto counts = [](const Peer& peer) { return peer.subscribed && !peer.has_left(); };
+    const auto counts = [](const Peer& peer) { return peer.subscribed && is_present(peer); };
     return std::uint64_t(std::ranges::count_if(peers, counts)) >= count;
   });
 }

@@ -32,6 +32,7 @@ class Publisher {
   struct Goal {
     std::uint64_t acknowledged = 0;
     std::uint64_t read = 0;
+    bool blocks = false;  // the policy is Block
   };
 
   explicit Publisher(Settings settings);

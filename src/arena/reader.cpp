@@ -58,7 +58,7 @@ std::unique_ptr<Reader> Reader::connect(const std::string& file_path, const Addr
   // Once a writer has died anyone may take its socket's name, and must not be shown the file.
   if (!socket || socket.peer_user() != address.user) return nullptr;
   const std::string proof_path = address.stored ? file_path : rendezvous_path(file_path);
-  const Fd proof(::open(proof_path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd proof(Paths().open(proof_path, O_RDONLY));
   if (!proof && errno == ENOENT) return nullptr;
   if (!proof) fail_system(errno, "unable to open file: name = '", proof_path, "'");
   auto reader = std::make_unique<Reader>(file_path, std::move(socket));
@@ -190,7 +190,7 @@ Reader::Result Reader::wait_for(std::uint64_t step, const Deadline& deadline) {
     if (last_look) return gone ? Result::kEnded : Result::kTimeout;
     const auto due = rhythm_.window_of(step);
     const bool expects = due && Clock::now() < due->closes;
-    connection_->socket.wait(false, expects ? std::min(deadline, Deadline::at(due->opens)) : deadline);
+    connection_->socket.wait(false, expects ? deadline.or_at(Deadline::at(due->opens)) : deadline);
     if (in_ring() || (expects && Clock::now() >= due->opens && spin_until(in_ring, due->closes))) {
       rhythm_.arrived(step, Clock::now());
       return Result::kAbsent;
@@ -264,7 +264,19 @@ void Reader::advance(std::uint64_t step) {
   if (step == cursor_) return;
   if (step < cursor_) spill_offset_ = 0;
   cursor_ = step;
-  connection_->seat().cursor.store(step);
+  keep_from(kept_);
+}
+
+void Reader::keep_from(std::uint64_t step) {
+  kept_ = step;
+  const std::uint64_t needed = std::min(cursor_, kept_);
+  if (std::exchange(needed_, needed) == needed) return;
+  connection_->seat().cursor.store(needed);
+  nudge_writer();
+}
+
+void Reader::set_standing(Standing standing) {
+  connection_->seat().standing.store(std::uint64_t(standing));
   nudge_writer();
 }
 

@@ -26,6 +26,7 @@ class Message {
   // Throws Fault::kDamaged unless the writer wrote these bytes in one piece.
   [[nodiscard]] ByteSpan at(std::uint64_t offset, std::uint64_t size) const;
   [[nodiscard]] ByteSpan descriptor() const { return at(size_ - descriptor_size_, descriptor_size_); }
+  [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] bool is_shared() const { return connection_ != nullptr; }
 
  private:
@@ -76,6 +77,9 @@ class Reader {
   Result wait_for(std::uint64_t step, const Deadline& deadline);
   // Says that steps before `step` will not be asked for.
   void advance(std::uint64_t step);
+  // Makes an exception to that: steps from `step` on may be asked for again. kNever ends it.
+  void keep_from(std::uint64_t step);
+  void set_standing(Standing standing);
   // Says that steps before `step` are done with. A blocking writer waits for this reader from then on.
   void acknowledge(std::uint64_t step);
 
@@ -99,6 +103,8 @@ class Reader {
   Fd spill_;
   std::uint64_t spill_offset_ = 0;
   std::uint64_t cursor_ = 0;
+  std::uint64_t kept_ = kNever;
+  std::uint64_t needed_ = 0;  // as the seat has it
   std::uint64_t captured_step_ = kNever;
   std::uint64_t prefaulted_ = 0;
   std::uint64_t answered_ticket_ = 0;

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "arena/layout.hpp"
+#include "base/deadline.hpp"
 
 namespace volstream::arena {
 
@@ -17,7 +18,7 @@ std::optional<Address> find_writer(const std::string& file_path) {
   struct stat status{};
   if (!file || !file->is_locked() || ::fstat(file->fd()->get(), &status) != 0) return std::nullopt;
 
-  std::array<std::byte, 1024> buffer{};
+  std::array<std::byte, 8192> buffer{};
   const std::string text(text_of(std::span(buffer).first(file->fd()->read_at(0, buffer, path))));
   Address address{.stored = true, .socket = {}, .user = status.st_uid};
   if (!text.ends_with('\n')) return address;
@@ -26,14 +27,27 @@ std::optional<Address> find_writer(const std::string& file_path) {
     if (key == "store") address.stored = value != "none";
     if (key == "socket") address.socket = value;
     if (key == "inode") std::from_chars(value.data(), value.data() + value.size(), address.inode);
+    if (key == "token") address.token = value;
+    if (key != "relay") continue;
+    const std::size_t start = std::size_t(lines.tellg()) - value.size();
+    address.relay = text.substr(start, text.size() - 1 - start);
+    break;
   }
   return address;
 }
 
-Rendezvous::Rendezvous(const std::string& file_path, Paths paths)
+std::optional<Address> find_started_writer(const std::string& file_path) {
+  constexpr std::uint64_t kStartingWriterMs = 10'000;
+  std::optional<Address> address;
+  poll_until(Deadline::after_ms(kStartingWriterMs),
+             [&] { return !(address = find_writer(file_path)) || !address->socket.empty(); });
+  return address;
+}
+
+Rendezvous::Rendezvous(const std::string& file_path, Paths paths, mode_t mode)
     : paths_(std::move(paths)), path_(rendezvous_path(file_path)) {
-  for (;;) {
-    file_ = HeldFile::open(paths_, path_, O_RDWR | O_CREAT | O_NOFOLLOW, 0666, HeldFile::Descriptor::kSpare);
+  for (bool has_replaced = false;; has_replaced = true) {
+    file_ = HeldFile::open(paths_, path_, O_RDWR | O_CREAT | O_NOFOLLOW, mode, HeldFile::Descriptor::kSpare);
     if (!file_)
       fail_system(errno, "unable to open file: name = '", file_path, "': cannot create '", path_, "'");
     if (!file_->try_lock()) {
@@ -41,7 +55,9 @@ Rendezvous::Rendezvous(const std::string& file_path, Paths paths)
     }
     const struct stat found = status();
     if (found.st_nlink == 0) continue;  // the writer before us removed it after we had opened it
-    if (found.st_size == 0) return;
+    // Whoever has had an empty one open could read the token later.
+    const bool is_own = found.st_uid == ::geteuid() && (found.st_mode & 0777U & ~mode) == 0;
+    if (found.st_size == 0 && (is_own || has_replaced)) return;
     // A dead writer's file has that writer's address, and perhaps its owner.
     checked_call([&] { return paths_.remove(path_); }, "cannot replace '", path_, "'");
   }
@@ -61,12 +77,13 @@ struct stat Rendezvous::status() const {
 }
 
 void Rendezvous::announce(const std::string& socket, const std::optional<Permissions>& file,
-                          std::uint64_t inode) {
+                          std::uint64_t inode, const std::string& token, const std::string& relay) {
   const auto fd = file_->fd();
   if (file)
     give_permissions(fd->get(), {.mode = file->mode & 0644U, .owner = ::geteuid(), .group = file->group});
-  const std::string text = concat("vol-stream ", kProtocolVersion, "\nstore ", file ? "file" : "none",
-                                  "\nsocket ", socket, "\ninode ", inode, "\n");
+  const std::string text =
+      concat("vol-stream ", kProtocolVersion, "\nstore ", file ? "file" : "none", "\nsocket ", socket,
+             "\ninode ", inode, "\n", relay.empty() ? "" : concat("token ", token, "\nrelay ", relay, "\n"));
   fd->write_at(0, bytes_of(text), path_);
 }
 

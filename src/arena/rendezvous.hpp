@@ -4,6 +4,8 @@
 //   store file|none
 //   socket NAME|none
 //   inode NUMBER            of the stored file
+//   token TEXT              these two only with a relay
+//   relay ADDRESS           to the end of the file
 //
 // It counts only while its writer holds a lock on it, and is empty while that writer is still starting.
 #pragma once
@@ -23,22 +25,27 @@ struct Address {
   std::string socket;  // empty while the writer is starting
   unsigned user = 0;
   std::uint64_t inode = 0;
+  std::string token;
+  std::string relay;
 };
 
 // Nothing if no writer is alive, or if this process may not know.
 std::optional<Address> find_writer(const std::string& file_path);
+// The same, but a writer that has claimed the path and has yet to make or recover its file is given time.
+std::optional<Address> find_started_writer(const std::string& file_path);
 
 // The writer's claim on a path.
 class Rendezvous {
  public:
-  // Throws if another writer has it.
-  explicit Rendezvous(const std::string& file_path, Paths paths = {});
+  // Throws if another writer has it. Until announce(), it gives no more than `mode`.
+  explicit Rendezvous(const std::string& file_path, Paths paths = {}, mode_t mode = 0666);
   Rendezvous(const Rendezvous&) = delete;
   Rendezvous& operator=(const Rendezvous&) = delete;
   ~Rendezvous();
 
   // `file` and `inode` are of the stored file, if there is one.
-  void announce(const std::string& socket, const std::optional<Permissions>& file, std::uint64_t inode = 0);
+  void announce(const std::string& socket, const std::optional<Permissions>& file, std::uint64_t inode = 0,
+                const std::string& token = "", const std::string& relay = "");
 
   [[nodiscard]] const std::string& path() const { return path_; }
 

@@ -1,6 +1,5 @@
 #include "arena/socket.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -46,6 +45,14 @@ Socket Socket::listen(const std::string& name) {
 Socket Socket::connect(const std::string& name) {
   Fd fd = new_socket();
   return with_address(fd, name, ::connect) == 0 ? Socket(std::move(fd)) : Socket();
+}
+
+std::pair<Socket, Socket> Socket::pair() {
+  std::array<int, 2> ends{};
+  Fd first = Fd::parent_only(
+      [&] { return ::socketpair(AF_UNIX, SOCK_SEQPACKET | kFlags, 0, ends.data()) == 0 ? ends[0] : -1; });
+  if (!first) fail_system(errno, "cannot create a socket");
+  return {Socket(std::move(first)), Socket(Fd(ends[1]))};
 }
 
 Socket Socket::accept() const {
@@ -106,10 +113,8 @@ Socket::Result Socket::receive(Packet& packet) const {
 }
 
 void Socket::wait(bool to_send, const Deadline& deadline) const {
-  pollfd watched{.fd = fd(), .events = short(to_send ? POLLOUT : POLLIN), .revents = 0};
-  const std::int64_t nanoseconds = std::chrono::nanoseconds(deadline.remaining()).count();
-  const timespec timeout{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-  if (::ppoll(&watched, 1, &timeout, nullptr) <= 0) check_interruption();
+  deadline.sleep(std::chrono::hours(1),
+                 {.fd = fd(), .events = short(to_send ? POLLOUT : POLLIN), .revents = 0});
 }
 
 }  // namespace volstream::arena

@@ -25,6 +25,8 @@ class Socket {
 
   Socket() = default;
   static Socket listen(const std::string& name);
+  // Connected to each other. A forked child inherits only the second.
+  static std::pair<Socket, Socket> pair();
   // These return a false socket, and leave the reason in errno, if there is no peer.
   static Socket connect(const std::string& name);
   [[nodiscard]] Socket accept() const;

@@ -1,7 +1,10 @@
 // Timeouts, and the short spin that precedes a sleep.
 #pragma once
 
+#include <poll.h>
+
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <thread>
@@ -18,6 +21,15 @@ inline void check_interruption() {
   if (interruption_check != nullptr) interruption_check();
 }
 
+// Descriptors, any of which ends a wait by becoming ready.
+struct Watch {
+  std::array<pollfd, 6> descriptors{};
+  std::size_t size = 0;
+  bool fired = false;
+
+  void add(int fd, short events) { descriptors.at(size++) = {.fd = fd, .events = events, .revents = 0}; }
+};
+
 class Deadline {
  public:
   static Deadline never() { return Deadline(Clock::time_point::max()); }
@@ -32,9 +44,19 @@ class Deadline {
     return Deadline(Clock::now() + std::chrono::milliseconds(timeout_ms));
   }
 
-  auto operator<=>(const Deadline&) const = default;
+  // The same, but no later than `other`.
+  [[nodiscard]] Deadline or_at(const Deadline& other) const {
+    return Deadline(std::min(at_, other.at_), watch_);
+  }
+  // The same, but it also passes once a sleep has seen `watch` fire.
+  [[nodiscard]] Deadline or_when(Watch& watch) const { return Deadline(at_, &watch); }
 
-  [[nodiscard]] bool passed() const { return at_ == Clock::time_point::min() || Clock::now() >= at_; }
+  [[nodiscard]] bool passed() const {
+    return at_ == Clock::time_point::min() || (watch_ != nullptr && watch_->fired) || Clock::now() >= at_;
+  }
+
+  // Sleeps until this passes or `awaited` is ready, but for no longer than `limit`. It may end early.
+  void sleep(Clock::duration limit, pollfd awaited = {.fd = -1, .events = 0, .revents = 0}) const;
 
   // What is left, but no more than `limit`.
   [[nodiscard]] Clock::duration remaining(Clock::duration limit = std::chrono::hours(1)) const {
@@ -45,9 +67,10 @@ class Deadline {
   }
 
  private:
-  explicit Deadline(Clock::time_point at) : at_(at) {}
+  explicit Deadline(Clock::time_point at, Watch* watch = nullptr) : at_(at), watch_(watch) {}
 
   Clock::time_point at_;
+  Watch* watch_;
 };
 
 // Tries `ready` for a few tens of microseconds, which is about what a sleep and a wake-up cost. It yields
@@ -68,8 +91,7 @@ bool poll_until(const Deadline& deadline, Ready ready) {
   for (Clock::duration pause = std::chrono::microseconds(100);; pause = std::min(2 * pause, kLongest)) {
     if (ready()) return true;
     if (deadline.passed()) return false;
-    std::this_thread::sleep_for(deadline.remaining(pause));
-    check_interruption();
+    deadline.sleep(pause);
   }
 }
 

@@ -50,12 +50,14 @@ template <class... Parts>
 }
 
 // The suffix is spelled as HDF5's own drivers spell it, since h5py reads errno out of the message.
+inline std::string system_message(int error_number, const std::string& doing) {
+  return concat(doing, ", errno = ", error_number, ", error message = '",
+                std::generic_category().message(error_number), "'");
+}
+
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail_system(int error_number, const Parts&... parts) {
-  throw Error(Fault::kSystem,
-              concat(parts..., ", errno = ", error_number, ", error message = '",
-                     std::generic_category().message(error_number), "'"),
-              error_number);
+  throw Error(Fault::kSystem, system_message(error_number, concat(parts...)), error_number);
 }
 
 // Repeats a system call that a signal interrupted, and throws if it fails.

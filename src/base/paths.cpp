@@ -20,7 +20,12 @@ std::optional<std::string> link_target(const std::string& path) {
   return length < 0 ? std::nullopt : std::optional(target.substr(0, std::size_t(length)));
 }
 
+const std::vector<std::string>* confinement = nullptr;
+
 }  // namespace
+
+void confine_paths(std::vector<std::string> allowed) { confinement = new std::vector(std::move(allowed)); }
+bool paths_are_confined() { return confinement != nullptr; }
 
 Paths Paths::anchored_beside(const std::string& file) {
   Paths paths;
@@ -48,8 +53,24 @@ int Paths::at(const std::string& path, const std::function<int(int, const char*)
 }
 
 int Paths::open(const std::string& path, int flags, mode_t mode) const {
-  return at(path,
-            [&](int folder, const char* name) { return ::openat(folder, name, flags | O_CLOEXEC, mode); });
+  const auto open_with = [&](int wanted) {
+    return at(path,
+              [&](int folder, const char* name) { return ::openat(folder, name, wanted | O_CLOEXEC, mode); });
+  };
+  if (confinement == nullptr) return open_with(flags);
+  // What is checked is the file that was found, so no link can be changed in between.
+  const Fd found(open_with(O_PATH));
+  if (!found) return -1;
+  const std::string handle = concat("/proc/self/fd/", found.get());
+  const auto real = link_target(handle);
+  const auto allows_it = [&](const std::string& allowed) {
+    // The kernel marks the path of a file that has just been removed.
+    return allowed.ends_with('/') ? (*real + '/').starts_with(allowed)
+                                  : *real == allowed || *real == allowed + " (deleted)";
+  };
+  if (real && std::ranges::any_of(*confinement, allows_it)) return ::open(handle.c_str(), flags | O_CLOEXEC);
+  errno = EACCES;
+  return -1;
 }
 
 int Paths::remove(const std::string& path) const {

@@ -34,6 +34,11 @@ class Paths {
 // An absolute path with no symbolic link in it, as far as it can be followed. The file need not exist.
 std::string real_path(const std::string& path);
 
+// From now on Paths::open, in the whole process, fails with EACCES unless the real path of what it has opened
+// is one of these, or is under one that ends with a slash. Call it before any other thread opens a file.
+void confine_paths(std::vector<std::string> allowed);
+bool paths_are_confined();
+
 // With its last slash.
 inline std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 

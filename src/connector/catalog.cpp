@@ -50,7 +50,7 @@ std::vector<std::pair<std::string, std::vector<h5::Index>>> Catalog::resized_ext
 Bytes Catalog::encode() const {
   Encoder out;
   const std::scoped_lock lock(mutex_);
-  h5::encode_schema(out, schema_);
+  h5::encode_schema(out, schema_, [&](const h5::TypePointer& type) { out.counted(type->encoded()); });
   return {out.bytes().begin(), out.bytes().end()};
 }
 

@@ -1,6 +1,8 @@
 #include "connector/follower.hpp"
 
+#include "hdf5/filters.hpp"
 #include "manifest/pattern.hpp"
+#include "remote/attach.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -65,11 +67,11 @@ std::string path_argument(const char* path) { return subscriber::normal_path(&re
 
 std::shared_ptr<Follower> Follower::open(const std::string& path,
                                          std::optional<std::uint64_t> steps_at_open) {
-  auto follower = std::make_shared<Follower>(path, subscriber::Options{.listening_since = steps_at_open});
-  if (!follower->subscriber_.attach(Deadline::now())) {
+  auto subscriber = remote::attach(path, {.listening_since = steps_at_open}, Deadline::now());
+  if (!subscriber) {
     fail(Fault::kNotFound, "'", path, "' has no file to follow, and no writer that can be reached from here");
   }
-  return follower;
+  return std::make_shared<Follower>(std::move(subscriber));
 }
 
 template <class Try>
@@ -78,8 +80,8 @@ bool Follower::keep_trying(std::uint64_t timeout_ms, Try attempt) {
   for (;;) {
     {
       const auto lock = take_turn();
-      if (attempt(std::min(deadline, Deadline::after_ms(kTurnMs)))) return true;
-      if (deadline.passed() || subscriber_.ended()) return false;
+      if (attempt(deadline.or_at(Deadline::after_ms(kTurnMs)))) return true;
+      if (deadline.passed() || subscriber_->ended()) return false;
     }
     while (waiting_for_turn_ > 0) std::this_thread::yield();
   }
@@ -99,11 +101,11 @@ void Follower::get_schema(H5VL_stream_get_schema_args_t& args) {
   required(args.n, "n") = 0;
   required(args.vars, "vars") = nullptr;
   if (!keep_trying(args.timeout_ms,
-                   [&](const Deadline& turn) { return subscriber_.wait_for_first_step(turn); }))
+                   [&](const Deadline& turn) { return subscriber_->wait_for_first_step(turn); }))
     return;
   const auto lock = take_turn();
-  const h5::Schema& schema = subscriber_.schema();
-  if (subscriber_.schema_steps() == 0) return;
+  const h5::Schema& schema = subscriber_->schema();
+  if (subscriber_->schema_steps() == 0) return;
   auto vars = std::make_unique<H5F_stream_var_t[]>(schema.size());  // NOLINT(*-c-arrays): it is one, for C
   std::size_t count = 0;
   try {
@@ -117,7 +119,7 @@ void Follower::get_schema(H5VL_stream_get_schema_args_t& args) {
     free_schema(count, vars.release());
     throw;
   }
-  give(args.step, subscriber_.schema_steps() - 1);
+  give(args.step, subscriber_->schema_steps() - 1);
   *args.n = count;
   *args.vars = vars.release();
   args.ready = 1;
@@ -132,6 +134,11 @@ void Follower::free_schema(std::size_t count, H5F_stream_var_t* vars) {
   }
 }
 
+void Follower::join_group(H5VL_stream_join_group_args_t& args) {
+  const auto lock = take_turn();
+  subscriber_->join_group(&required(args.name, "name"));
+}
+
 void Follower::subscribe(H5VL_stream_subscribe_args_t& args) {
   std::vector<subscriber::Subscription> subscriptions(args.n);
   for (std::size_t index = 0; index < args.n; ++index) {
@@ -144,15 +151,16 @@ void Follower::subscribe(H5VL_stream_subscribe_args_t& args) {
     } catch (const Error& error) {
       fail(Fault::kArgument, "the selection of '", path, "' is not valid: ", error.what());
     }
-    if (args.plists != nullptr && args.plists[index] != H5P_DEFAULT &&
-        H5Pisa_class(args.plists[index], H5P_DATASET_CREATE) <= 0) {
+    if (args.plists == nullptr || args.plists[index] == H5P_DEFAULT) continue;
+    if (H5Pisa_class(args.plists[index], H5P_DATASET_CREATE) <= 0) {
       fail(Fault::kArgument, "the property list of '", path,
            "' is neither H5P_DEFAULT nor a dataset creation list");
     }
+    subscriptions[index].filters = h5::encode_filters(args.plists[index]);
   }
   const auto lock = take_turn();
-  subscriber_.subscribe(std::move(subscriptions),
-                        args.from_step != nullptr ? std::optional(*args.from_step) : std::nullopt);
+  subscriber_->subscribe(std::move(subscriptions),
+                         args.from_step != nullptr ? std::optional(*args.from_step) : std::nullopt);
   if (args.from_step != nullptr) runs_.clear();
 }
 
@@ -160,7 +168,7 @@ void Follower::subscribe_type(H5VL_stream_subscribe_type_args_t& args) {
   const std::string path = path_argument(args.path);
   const h5::Quiet quiet;
   const auto lock = take_turn();
-  subscriber_.set_type(path, args.type <= 0 ? nullptr : subscriber_.types().of(args.type));
+  subscriber_->set_type(path, args.type <= 0 ? nullptr : subscriber_->types().of(args.type));
 }
 
 void Follower::subscribe_predicate(H5VL_stream_subscribe_predicate_args_t& args) {
@@ -173,19 +181,19 @@ void Follower::subscribe_predicate(H5VL_stream_subscribe_predicate_args_t& args)
   const auto predicate =
       subscriber::Predicate::of(static_cast<subscriber::Predicate::Op>(args.op), args.type, args.value);
   const auto lock = take_turn();
-  subscriber_.set_predicate(path, predicate);
+  subscriber_->set_predicate(path, predicate);
 }
 
 void Follower::acknowledge(H5VL_stream_ack_step_args_t& args) {
   const auto lock = take_turn();
-  subscriber_.acknowledge(args.step);
+  subscriber_->acknowledge(args.step);
 }
 
 void Follower::acquire_step(H5VL_stream_acquire_step_args_t& args) {
   required(args.step, "step") = nullptr;
   std::shared_ptr<subscriber::Step> step;
   if (!keep_trying(args.timeout_ms,
-                   [&](const Deadline& turn) { return (step = subscriber_.next(turn)) != nullptr; }))
+                   [&](const Deadline& turn) { return (step = subscriber_->next(turn)) != nullptr; }))
     return;
   auto acquired = std::make_unique<AcquiredStep>();
   acquired->storage.reserve(step->pieces.size());
@@ -241,7 +249,7 @@ void Follower::get_subscribed_data(H5VL_stream_get_subscribed_data_args_t& args)
 
 bool Follower::is_at_end() {
   const auto lock = take_turn();
-  return subscriber_.is_at_end() && !runs_.has_runs();
+  return subscriber_->is_at_end() && !runs_.has_runs();
 }
 
 }  // namespace volstream::connector

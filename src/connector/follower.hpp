@@ -13,8 +13,10 @@ class Follower {
   // `steps_at_open` is how many steps there were when the file id was made, if that was earlier.
   static std::shared_ptr<Follower> open(const std::string& path, std::optional<std::uint64_t> steps_at_open);
 
-  Follower(const std::string& path, subscriber::Options options)
-      : subscriber_(path, std::move(options)), runs_(subscriber_) {}
+  explicit Follower(std::unique_ptr<subscriber::Subscriber> subscriber)
+      : subscriber_(std::move(subscriber)), runs_(*subscriber_) {}
+
+  void join_group(H5VL_stream_join_group_args_t& args);
 
   void get_schema(H5VL_stream_get_schema_args_t& args);
   void subscribe(H5VL_stream_subscribe_args_t& args);
@@ -38,7 +40,7 @@ class Follower {
 
   std::mutex mutex_;
   std::atomic<int> waiting_for_turn_ = 0;
-  subscriber::Subscriber subscriber_;
+  std::unique_ptr<subscriber::Subscriber> subscriber_;
   subscriber::RunQueue runs_;
 };
 

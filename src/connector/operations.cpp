@@ -122,7 +122,7 @@ constexpr std::uint64_t kSets = H5VL_OPT_QUERY_SUPPORTED | H5VL_OPT_QUERY_NO_ASY
 constexpr std::uint64_t kSteps = kSets | H5VL_OPT_QUERY_MODIFY_METADATA | H5VL_OPT_QUERY_COLLECTIVE;
 
 // In the order of Operation.
-const std::array<Entry, 23> kOperations{{
+const std::array<Entry, 24> kOperations{{
     {H5VL_STREAM_OP_BEGIN_STEP, kSteps, typed<begin_step>},
     {H5VL_STREAM_OP_END_STEP, kSteps, end_step},
     {H5VL_STREAM_OP_ACQUIRE_STEP, kReads,
@@ -160,6 +160,7 @@ const std::array<Entry, 23> kOperations{{
        required(args.bytes, "bytes") = stream_of(file).bytes_pushed();
      }>},
     {H5VL_STREAM_OP_GET_SCHEMA, kAsks, typed<follow<H5VL_stream_get_schema_args_t, &Follower::get_schema>>},
+    {H5VL_STREAM_OP_JOIN_GROUP, kSets, typed<follow<H5VL_stream_join_group_args_t, &Follower::join_group>>},
     {H5VL_STREAM_OP_SUBSCRIBE, kSets, typed<follow<H5VL_stream_subscribe_args_t, &Follower::subscribe>>},
     {H5VL_STREAM_OP_SUBSCRIBE_TYPE, kSets,
      typed<follow<H5VL_stream_subscribe_type_args_t, &Follower::subscribe_type>>},

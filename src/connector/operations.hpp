@@ -23,6 +23,7 @@ enum class Operation : std::uint8_t {
   kSetRetentionPolicy,
   kGetBytesPushed,
   kGetSchema,
+  kJoinGroup,
   kSubscribe,
   kSubscribeType,
   kSubscribePredicate,

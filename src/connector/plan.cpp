@@ -13,9 +13,7 @@ using Mode = store::Writer::Mode;
 using store::Access;
 
 constexpr const char* kReadingList = "cannot read the file access list";
-// How long a reader waits for a writer that has claimed the file but not yet made it.
-constexpr std::uint64_t kStartingWriterMs = 10'000;
-// And how long it tries again if a writer that came or went may be why it failed.
+// How long a reader tries again if a writer that came or went may be why it failed.
 constexpr std::uint64_t kRacingWriterMs = 1000;
 
 enum class Locking : std::uint8_t { kOff, kBestEffort, kRequired };
@@ -94,8 +92,7 @@ std::optional<arena::Address> started_writer(const std::string& path) {
   std::optional<arena::Address> address = arena::find_writer(path);
   if (address && address->socket.empty()) {
     const h5::Unlocked unlocked;
-    poll_until(Deadline::after_ms(kStartingWriterMs),
-               [&] { return !(address = arena::find_writer(path)) || !address->socket.empty(); });
+    address = arena::find_started_writer(path);
   }
   return address;
 }

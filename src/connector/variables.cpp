@@ -1,5 +1,7 @@
 #include "connector/variables.hpp"
 
+#include "hdf5/filters.hpp"
+
 #include "hdf5/schema.hpp"
 #include "manifest/manifest.hpp"
 
@@ -8,14 +10,6 @@ namespace {
 
 std::optional<std::string> attribute_name(const Under& handle) {
   return handle.type == H5I_ATTR ? std::optional(handle.attribute_name(handle.self())) : std::nullopt;
-}
-
-Bytes encode_list(hid_t list) {
-  std::size_t size = 0;
-  h5::check(H5Pencode2(list, nullptr, &size, H5P_DEFAULT), "cannot encode a dataset's filters");
-  Bytes bytes(size);
-  h5::check(H5Pencode2(list, bytes.data(), &size, H5P_DEFAULT), "cannot encode a dataset's filters");
-  return bytes;
 }
 
 }  // namespace
@@ -38,7 +32,7 @@ VariablePointer Variables::created(const Under& root, const Under& handle, const
   const Key key{h5::address_of(info.token), attribute_name(handle)};
   if (!key.second) names.forget(key.first);
   VariablePointer variable = describe(names.of(root, handle, info), handle, key, creation);
-  if (variable->storage.filtered) variable->codec = encode_list(creation);
+  if (variable->storage.filtered) variable->codec = h5::encode_filters(creation);
   return variable;
 }
 

@@ -128,6 +128,4 @@ class SnapshotMedium final : public Medium {
   std::uint64_t last_raw_end_ = 0;
 };
 
-using volstream::real_path;
-
 }  // namespace volstream::driver

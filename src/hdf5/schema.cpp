@@ -115,7 +115,8 @@ Bytes manifest_of_everything(const Schema& schema, std::uint64_t wall_time_ns, I
   return {bytes.begin(), bytes.end()};
 }
 
-void encode_schema(Encoder& out, const Schema& schema) {
+void encode_schema(Encoder& out, const Schema& schema,
+                   const std::function<void(const TypePointer&)>& encode_type) {
   out.varint(schema.size());
   for (const auto& [path, entry] : schema) {
     out.text(path);
@@ -126,11 +127,11 @@ void encode_schema(Encoder& out, const Schema& schema) {
       out.varint(entry.extent.dims[axis]);
       out.varint(entry.extent.max_dims[axis]);
     }
-    out.counted(entry.type->encoded());
+    encode_type(entry.type);
   }
 }
 
-Schema decode_schema(Decoder& in, TypeCache& types) {
+Schema decode_schema(Decoder& in, const std::function<TypePointer()>& decode_type) {
   Schema schema;
   for (std::size_t left = in.count(); left > 0; --left) {
     Entry& entry = schema[std::string(in.text())];
@@ -140,7 +141,7 @@ Schema decode_schema(Decoder& in, TypeCache& types) {
       entry.extent.dims.push_back(in.varint());
       entry.extent.max_dims.push_back(in.varint());
     }
-    entry.type = types.decode(in.counted());
+    entry.type = decode_type();
   }
   return schema;
 }

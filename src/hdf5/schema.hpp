@@ -33,10 +33,10 @@ Schema read_schema(hid_t file, TypeCache& types, const std::string& path = "/");
 // The manifest of a step that wrote all of a schema.
 Bytes manifest_of_everything(const Schema& schema, std::uint64_t wall_time_ns, Indices logical_ids);
 
-// For the local socket: count (path is_attribute is_null rank (dim max_dim)* type)*. Encoding makes no HDF5
-// call.
-void encode_schema(Encoder& out, const Schema& schema);
-Schema decode_schema(Decoder& in, TypeCache& types);
+// count (path is_attribute is_null rank (dim max_dim)* type)*. The caller chooses how a type is written.
+void encode_schema(Encoder& out, const Schema& schema,
+                   const std::function<void(const TypePointer&)>& encode_type);
+Schema decode_schema(Decoder& in, const std::function<TypePointer()>& decode_type);
 
 // Opens what a path in a schema names. Names may hold an "@" themselves, so each one is tried.
 Id open_attribute(hid_t file, const std::string& path);

@@ -9,14 +9,14 @@ namespace {
 
 constexpr const char* kCreating = "cannot create a scratch dataset";
 
+}  // namespace
+
 Id scratch_file() {
   const Id access = native_file_access();
   check(H5Pset_fapl_core(access, 1 << 20, false), kCreating);
   const std::string name = concat("/dev/null/vol-stream-scratch-", random_id());
   return Id(H5Fcreate(name.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), kCreating);
 }
-
-}  // namespace
 
 Bytes values_as_stored(const Type& type, hid_t memory_type, hid_t transfer, const void* elements,
                        Index count) {
@@ -90,36 +90,6 @@ Id selection_in_transfer_list(hid_t transfer, const Extent& extent) {
     });
   }
   return space;
-}
-
-ChunkDecoder::ChunkDecoder(TypePointer type, ByteSpan codec)
-    : type_(std::move(type)), creation_(H5Pdecode(codec.data()), "cannot decode a dataset's filters") {
-  check(H5Pset_alloc_time(creation_, H5D_ALLOC_TIME_INCR), kCreating);
-}
-
-void ChunkDecoder::decode(std::uint32_t filter_mask, ByteSpan chunk, Indices chunk_dims, std::byte* out) {
-  // HDF5 keeps the mask of a chunk that is overwritten in place, so each mask has a dataset of its own.
-  const bool is_new = !dataset_.is_open() || filter_mask_ != filter_mask;
-  Id access;
-  if (is_new) {
-    dataset_ = {};
-    file_ = scratch_file();
-    const Id space(H5Screate_simple(int(chunk_dims.size()), chunk_dims.data(), nullptr), kCreating);
-    access = Id(H5Pcreate(H5P_DATASET_ACCESS), kCreating);
-    check(H5Pset_chunk_cache(access, 0, 0, 1), kCreating);
-    dataset_ = Id(H5Dcreate2(file_, "chunk", type_->id(), space, H5P_DEFAULT, creation_, access),
-                  "cannot set up the dataset's filters");
-    filter_mask_ = filter_mask;
-  }
-  const manifest::Coordinates origin{};
-  check(H5Dwrite_chunk(dataset_, H5P_DEFAULT, filter_mask, origin.data(), chunk.size(), chunk.data()),
-        "cannot decode a chunk");
-  // Until a dataset is opened again, HDF5 takes the mask of the chunk that it has just made to be 0.
-  if (is_new && filter_mask != 0) {
-    dataset_ = {};
-    dataset_ = Id(H5Dopen2(file_, "chunk", access), kCreating);
-  }
-  check(H5Dread(dataset_, type_->id(), H5S_ALL, H5S_ALL, H5P_DEFAULT, out), "cannot decode a chunk");
 }
 
 }  // namespace volstream::h5

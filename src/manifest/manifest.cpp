@@ -15,6 +15,13 @@ Indices decode_indices(Decoder& in, std::size_t count, std::pmr::memory_resource
 
 }  // namespace
 
+std::vector<std::string> Manifest::paths() const {
+  std::vector<std::string> all;
+  for (const Variable& variable : variables)
+    all.insert(all.end(), variable.paths.begin(), variable.paths.end());
+  return all;
+}
+
 void Manifest::decode_heading(Decoder& in, std::pmr::memory_resource& memory) {
   const std::uint64_t flags = in.at_most(kWholeFile);
   reshaped = flags != 0;

@@ -18,8 +18,7 @@
 //   descriptor = manifest count type* (type_index codec)* (encoding offset size)*
 //
 // with one pair for each variable and one triple for each write. A type is a length and H5Tencode's bytes. A
-// codec is a length and H5Pencode's bytes for the dataset's creation list, and is empty unless a chunk needs
-// it.
+// codec is a length and the dataset's filters as in hdf5/filters.hpp, and is empty unless a chunk needs it.
 #pragma once
 
 #include <set>
@@ -66,6 +65,8 @@ struct Manifest {
   std::vector<Variable> variables;
   std::vector<Write> writes;
   std::vector<ByteSpan> types;  // only from a descriptor
+
+  [[nodiscard]] std::vector<std::string> paths() const;
 
   // Each replaces the contents, and throws Fault::kDamaged for malformed bytes.
   void decode_heading(Decoder& in, std::pmr::memory_resource& memory);

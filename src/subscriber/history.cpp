@@ -1,5 +1,6 @@
 #include "subscriber/history.hpp"
 
+#include "driver/sharing.hpp"
 #include "driver/superblock.hpp"
 #include "store/identity.hpp"
 #include "subscriber/replay.hpp"
@@ -30,21 +31,33 @@ class PlainFile final : public History {
 
   const std::byte* read(const manifest::Variable& variable, const manifest::Region& region,
                         StepMemory& memory) override {
-    const std::byte* values = objects_.find(variable).read(region, memory);
-    if (!is_current())
-      fail(Fault::kForeign, "the file was changed while it was being read, and has no history");
-    return values;
+    return unless_changed(objects_.find(variable).read(region, memory));
+  }
+
+  std::optional<FilteredChunk> read_chunk(const manifest::Variable& variable, const manifest::Region& region,
+                                          StepMemory& memory) override {
+    return unless_changed(objects_.find(variable).read_chunk(region, memory));
   }
 
  private:
+  template <class Read>
+  Read unless_changed(Read read) {
+    if (!is_current())
+      fail(Fault::kForeign, "the file was changed while it was being read, and has no history");
+    return read;
+  }
+
   // A subscriber must not keep a writer from opening the file, but a writer that has it already is respected.
   static h5::Id open_unlocked(const std::string& path) {
-    if (const auto file = store::posix_file_system().open(path, store::Access::kRead, nullptr))
-      file->lock_as_hdf5(false);
+    auto file = store::posix_file_system().open(path, store::Access::kRead, nullptr);
+    if (!file) fail_system(ENOENT, "unable to open file: name = '", path, "'");
+    file->lock_as_hdf5(false);
+    file->unlock_as_hdf5();
     const h5::Id access = h5::native_file_access();
     h5::check(H5Pset_file_locking(access, false, true), "cannot turn off file locking");
-    h5::check(H5Pset_fapl_stdio(access),
-              "cannot select a file driver");  // so that it shares no open file's state
+    // It is not offered, so it shares no open file's state.
+    const auto medium = std::make_shared<driver::PlainMedium>(std::move(file));
+    driver::use_medium(access, path, medium);
     return h5::Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "cannot open '", path, "'");
   }
 

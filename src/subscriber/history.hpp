@@ -4,7 +4,7 @@
 #include "hdf5/schema.hpp"
 #include "manifest/manifest.hpp"
 #include "store/snapshot.hpp"
-#include "subscriber/memory.hpp"
+#include "subscriber/step.hpp"
 
 namespace volstream::subscriber {
 
@@ -35,6 +35,9 @@ class History {
   virtual const h5::TypePointer& type_of(const manifest::Variable& variable) = 0;
   virtual const std::byte* read(const manifest::Variable& variable, const manifest::Region& region,
                                 StepMemory& memory) = 0;
+  // Nothing unless the region is one whole filtered chunk, which another process could decode.
+  virtual std::optional<FilteredChunk> read_chunk(const manifest::Variable& variable,
+                                                  const manifest::Region& region, StepMemory& memory) = 0;
 };
 
 }  // namespace volstream::subscriber

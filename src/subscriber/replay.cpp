@@ -135,26 +135,37 @@ const std::byte* Replay::read(const manifest::Variable& variable, const Region& 
     }
   }
 
-  // A lossy filter changes a chunk's earlier rows too, and a virtual dataset changes with its sources.
+  if (!is_plain) return as_of_step(variable).read(region, memory);
+  struct Redirect {
+    driver::SnapshotMedium& medium;
+    ~Redirect() { medium.read_raw_from(nullptr); }
+  } const redirect{batch_end().file.medium()};
+  redirect.medium.read_raw_from(is_left_alone(variable) ? at_batch_end_.get() : &bytes_of_step());
+  return object.read(region, memory);
+}
+
+std::optional<FilteredChunk> Replay::read_chunk(const manifest::Variable& variable, const Region& region,
+                                                StepMemory& memory) {
+  if (!batch_end().objects.find(variable).is_filtered_chunk(region)) return std::nullopt;
+  return as_of_step(variable).read_chunk(region, memory);
+}
+
+// A lossy filter changes a chunk's earlier rows too, and a virtual dataset changes with its sources.
+bool Replay::is_left_alone(const manifest::Variable& variable) {
+  const h5::Storage& storage = batch_end().objects.find(variable).storage;
   const Writes& writes = writes_of(variable);
-  const bool left_alone = step_ + 1 == batch_.end ||
-                          (!object.storage.elsewhere &&
-                           (writes.last_step == step_ || (writes.only_appends && !object.storage.lossy)));
-  if (is_plain) {
-    struct Redirect {
-      driver::SnapshotMedium& medium;
-      ~Redirect() { medium.read_raw_from(nullptr); }
-    } const redirect{batch_end().file.medium()};
-    redirect.medium.read_raw_from(left_alone ? at_batch_end_.get() : &bytes_of_step());
-    return object.read(region, memory);
-  }
-  if (left_alone) return object.read(region, memory);
+  return step_ + 1 == batch_.end ||
+         (!storage.elsewhere && (writes.last_step == step_ || (writes.only_appends && !storage.lossy)));
+}
+
+const StoredObject& Replay::as_of_step(const manifest::Variable& variable) {
+  if (is_left_alone(variable)) return batch_end().objects.find(variable);
   if (!this_step_) {
     const h5::Quiet quiet;
     bytes_of_step();
     this_step_.emplace(at_step_, types_);
   }
-  return this_step_->objects.find(variable).read(region, memory);
+  return this_step_->objects.find(variable);
 }
 
 }  // namespace volstream::subscriber

@@ -26,6 +26,8 @@ class Replay final : public History {
   const h5::TypePointer& type_of(const manifest::Variable& variable) override;
   const std::byte* read(const manifest::Variable& variable, const manifest::Region& region,
                         StepMemory& memory) override;
+  std::optional<FilteredChunk> read_chunk(const manifest::Variable& variable, const manifest::Region& region,
+                                          StepMemory& memory) override;
 
  private:
   struct OpenStep {
@@ -49,6 +51,9 @@ class Replay final : public History {
   const Writes& writes_of(const manifest::Variable& variable);
   OpenStep& batch_end();
   store::Snapshot& bytes_of_step();
+  bool is_left_alone(const manifest::Variable& variable);
+  // The variable in a file that has its values as of the step.
+  const StoredObject& as_of_step(const manifest::Variable& variable);
 
   h5::TypeCache& types_;
   std::shared_ptr<store::Snapshot> newest_;

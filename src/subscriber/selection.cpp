@@ -192,6 +192,37 @@ Selection Selection::of_space(hid_t space) {
   return selection;
 }
 
+void Selection::encode(Encoder& out) const {
+  out.varint(slices_.size());
+  for (const Slice& slice : slices_) {
+    out.varint((slice.is_index ? 1U : 0U) | (slice.stop ? 2U : 0U));
+    for (const std::int64_t number : {slice.start, slice.stop.value_or(0), slice.step})
+      out.varint(Index(number));
+  }
+  out.varint(ellipsis_ ? *ellipsis_ + 1 : 0);
+  out.varint(runs_ ? runs_->size() / (slices_.size() + 1) + 1 : 0);
+  for (const Index number : runs_ ? Indices(*runs_) : Indices()) out.varint(number);
+}
+
+Selection Selection::decode(Decoder& in) {
+  std::vector<Slice> slices(in.at_most(2 * manifest::kMaxRank));
+  for (Slice& slice : slices) {
+    const std::uint64_t flags = in.at_most(3);
+    slice = {std::int64_t(in.varint()), std::int64_t(in.varint()), std::int64_t(in.varint()),
+             (flags & 1U) != 0};
+    if ((flags & 2U) == 0) slice.stop.reset();
+  }
+  const std::size_t rank = slices.size();
+  const std::size_t ellipsis = in.at_most(rank + 1);
+  Selection selection(std::move(slices), ellipsis > 0 ? std::optional(ellipsis - 1) : std::nullopt);
+  const std::size_t runs = in.at_most(in.rest().size() / (rank + 1) + 1);
+  if (runs == 0) return selection;
+  if (ellipsis > 0 || (rank == 0 && runs > 1)) Decoder::malformed();
+  std::vector<Index>& numbers = selection.runs_.emplace((runs - 1) * (rank + 1));
+  for (Index& number : numbers) number = in.at_most(std::numeric_limits<std::int64_t>::max());
+  return selection;
+}
+
 Slice Selection::slice_of(std::size_t axis, std::size_t rank) const {
   const std::size_t before = ellipsis_.value_or(slices_.size());
   if (axis < before) return slices_[axis];

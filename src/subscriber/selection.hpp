@@ -25,6 +25,10 @@ class Selection {
   Selection(std::vector<Slice> slices, std::optional<std::size_t> ellipsis);
   static Selection of_space(hid_t space);
 
+  void encode(Encoder& out) const;
+  // Throws Fault::kDamaged unless encode() could have written it.
+  static Selection decode(Decoder& in);
+
   [[nodiscard]] bool is_everything() const { return ellipsis_ && slices_.empty(); }
   // Throws unless it can apply to the dataset at `path`. `max_dims` may be empty.
   void check(const std::string& path, Indices dims, Indices max_dims) const;

@@ -8,13 +8,22 @@ namespace volstream::subscriber {
 
 inline constexpr std::size_t kNoPiece = std::numeric_limits<std::size_t>::max();
 
+// A chunk as its dataset's filters left it.
+struct FilteredChunk {
+  Region region;     // all of it, which may reach past the dataset
+  ByteSpan filters;  // as h5::encode_filters gives them
+  std::uint32_t filter_mask = 0;
+  ByteSpan bytes;
+};
+
 // What one write left of one path.
 struct Piece {
   std::size_t item = 0;
   Region region;
-  const std::byte* data = nullptr;  // in the channel's delivered type
-  std::byte* mismatches = nullptr;  // with a predicate: 1 for each element that is not to be seen
-  std::size_t next = kNoPiece;      // of the same item
+  const std::byte* data = nullptr;       // in the channel's delivered type
+  std::byte* mismatches = nullptr;       // with a predicate: 1 for each element that is not to be seen
+  std::size_t next = kNoPiece;           // of the same item
+  const FilteredChunk* chunk = nullptr;  // only in a relay, and in place of the data
 
   // Calls `visit(coordinates, length, data)` for each run of elements that are to be seen.
   template <class Visit>
@@ -35,6 +44,7 @@ struct Step {
 
   StepMemory memory;
   arena::Message message;
+  std::shared_ptr<const void> received;  // from a relay
 
   std::uint64_t number = 0;
   std::uint64_t wall_time_ns = 0;
@@ -42,6 +52,14 @@ struct Step {
   Indices logical_ids;
   std::pmr::vector<Item> items{&memory.small()};
   std::pmr::vector<Piece> pieces{&memory.small()};  // in the order written
+  std::vector<std::string> written_paths;           // all of them, but only for a reader that only listens
+
+  void add(const Piece& piece) {
+    Item& item = items[piece.item];
+    (item.last_piece == kNoPiece ? item.first_piece : pieces[item.last_piece].next) = pieces.size();
+    item.last_piece = pieces.size();
+    pieces.push_back(piece);
+  }
 };
 
 template <class Visit>

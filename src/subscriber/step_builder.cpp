@@ -7,43 +7,13 @@ namespace {
 
 using manifest::Encoding;
 
-constexpr std::size_t kMaxDecoders = 64;
-
 // Runs something that fetches the values of a region, and says in its error which they are.
 template <class Fetch>
-auto naming(const manifest::Variable& variable, const Region& region, Fetch fetch) try {
+auto naming(std::string_view path, const Region& region, Fetch fetch) try {
   return fetch();
 } catch (const Error& error) {
-  throw Error(error.fault(),
-              concat("'", variable.paths.front(), "' at ", h5::describe(region.start()), ": ", error.what()),
+  throw Error(error.fault(), concat("'", path, "' at ", h5::describe(region.start()), ": ", error.what()),
               error.error_number());
-}
-
-// The part of a write that is inside its dataset, which may have shrunk since, and is selected.
-std::optional<Cut> narrow(Cut cut, const Item& item, StepMemory& memory) {
-  const Selection& selection = item.channel->subscription.selection;
-  const std::size_t size = item.channel->stored->size();
-  if (!cut.region.is_within(item.dims)) {
-    const auto inside = intersect(cut, Selection().resolve(item.dims, memory.small()), size, memory);
-    if (!inside) return std::nullopt;
-    cut = *inside;
-  }
-  if (selection.is_everything()) return cut;
-  return intersect(cut, selection.resolve(item.dims, memory.small()), size, memory);
-}
-
-void add_piece(Step& step, std::size_t item_index, Cut cut) {
-  Item& item = step.items[item_index];
-  const Channel& channel = *item.channel;
-  Piece piece{.item = item_index, .region = cut.region, .data = cut.data};
-  if (channel.matcher)
-    piece.mismatches = channel.matcher->mismatches(cut.data, cut.region.elements(), step.memory).data();
-  if (channel.delivered != channel.stored) {
-    piece.data = convert(cut.data, cut.region.elements(), *channel.stored, *channel.delivered, step.memory);
-  }
-  (item.last_piece == kNoPiece ? item.first_piece : step.pieces[item.last_piece].next) = step.pieces.size();
-  item.last_piece = step.pieces.size();
-  step.pieces.push_back(piece);
 }
 
 // A value that the same step overwrote is no match, whatever it was. With no match left, the path is left
@@ -76,6 +46,41 @@ void settle_matches(Step& step, Item& item) {
 }
 
 }  // namespace
+
+std::optional<Cut> narrow(Cut cut, const Item& item, StepMemory& memory) {
+  const Selection& selection = item.channel->subscription.selection;
+  const std::size_t size = item.channel->stored->size();
+  if (!cut.region.is_within(item.dims)) {
+    const auto inside = intersect(cut, Selection().resolve(item.dims, memory.small()), size, memory);
+    if (!inside) return std::nullopt;
+    cut = *inside;
+  }
+  if (selection.is_everything()) return cut;
+  return intersect(cut, selection.resolve(item.dims, memory.small()), size, memory);
+}
+
+void add_piece(Step& step, std::size_t item, const Cut& cut) {
+  const Channel& channel = *step.items[item].channel;
+  Piece piece{.item = item, .region = cut.region, .data = cut.data};
+  if (channel.matcher)
+    piece.mismatches = channel.matcher->mismatches(cut.data, cut.region.elements(), step.memory).data();
+  if (channel.delivered != channel.stored) {
+    piece.data = convert(cut.data, cut.region.elements(), *channel.stored, *channel.delivered, step.memory);
+  }
+  step.add(piece);
+}
+
+const std::byte* decode(const FilteredChunk& chunk, const Channel& channel, h5::ChunkCodecs& codecs,
+                        StepMemory& memory) {
+  const h5::Quiet quiet;
+  if (!chunk.region.is_regular()) Decoder::malformed();
+  std::byte* values = memory.bytes(manifest::times(chunk.region.elements(), channel.stored->size())).data();
+  naming(channel.path, chunk.region, [&] {
+    codecs.find(channel.stored, chunk.filters, chunk.region.count())
+        .decode(chunk.filter_mask, chunk.bytes, values);
+  });
+  return values;
+}
 
 bool StepBuilder::build_live(Step& step, History* history) {
   manifest_.decode_descriptor(step.message.descriptor(), step.memory.small());
@@ -123,25 +128,35 @@ bool StepBuilder::build(Step& step, History* history, bool live) {
   for (const manifest::Write& write : manifest_.writes) {
     const auto [begin, end] = items_[write.variable];
     if (begin == end) continue;
-    // A chunk is not decoded for a reader that selects nothing from it.
-    const auto selects_some = [&](const Item& item) {
-      return narrow({write.region, nullptr}, item, step.memory).has_value();
-    };
-    if (write.payload.encoding == Encoding::kChunk &&
-        std::none_of(&step.items[begin], &step.items[end - 1] + 1, selects_some))
-      continue;
-    const std::byte* values = values_of(step, write, step.items[begin].channel->stored);
+    const manifest::Variable& variable = manifest_.variables[write.variable];
+    const bool is_chunk = write.payload.encoding == Encoding::kChunk;
+    // A chunk is decoded only once a reader turns out to need its values.
+    const std::byte* values = is_chunk ? nullptr : values_of(step, write, step.items[begin].channel->stored);
     for (std::size_t index = begin; index < end; ++index) {
-      auto cut = narrow({write.region, values}, step.items[index], step.memory);
+      const Item& item = step.items[index];
+      auto cut = narrow({write.region, values}, item, step.memory);
       if (!cut) continue;
-      if (values == nullptr) {
-        if (history == nullptr) return false;
-        if (!std::exchange(history_is_placed, true)) history->seek(step.number);
-        const manifest::Variable& variable = manifest_.variables[write.variable];
-        cut->data =
-            naming(variable, cut->region, [&] { return history->read(variable, cut->region, step.memory); });
+      if (values != nullptr) {
+        add_piece(step, index, *cut);
+        continue;
       }
-      add_piece(step, index, *cut);
+      if (!is_chunk && history == nullptr) return false;
+      if (!is_chunk && !std::exchange(history_is_placed, true)) history->seek(step.number);
+      std::optional<FilteredChunk> chunk;
+      if (keeps_chunk(item, write.region, cut->region, step))
+        chunk = is_chunk ? chunk_of(step, write) : history->read_chunk(variable, write.region, step.memory);
+      if (chunk) {
+        const FilteredChunk* kept =
+            manifest::copy_of<FilteredChunk>({&*chunk, 1}, step.memory.small()).data();
+        step.add({.item = index, .region = cut->region, .chunk = kept});
+      } else if (is_chunk) {
+        values = decode(chunk_of(step, write), *item.channel, codecs_, step.memory);
+        add_piece(step, index, narrow({write.region, values}, item, step.memory).value());
+      } else {
+        cut->data = naming(item.channel->path, cut->region,
+                           [&] { return history->read(variable, cut->region, step.memory); });
+        add_piece(step, index, *cut);
+      }
     }
   }
   for (Item& item : step.items) {
@@ -157,27 +172,26 @@ const std::byte* StepBuilder::values_of(Step& step, const manifest::Write& write
     return write.value.empty() ? nullptr : unflatten(write.value, *type, count, step.memory);
   }
   const ByteSpan bytes = step.message.at(write.payload.offset, write.payload.size);
-  if (write.payload.encoding == Encoding::kChunk) return decode_chunk(step, write, type, bytes);
   if (type->has_pointers()) return unflatten(bytes, *type, count, step.memory);
   if (bytes.size() < manifest::times(count, type->size())) Decoder::malformed();
   return bytes.data();
 }
 
-const std::byte* StepBuilder::decode_chunk(Step& step, const manifest::Write& write,
-                                           const h5::TypePointer& type, ByteSpan bytes) {
-  const h5::Quiet quiet;
-  const manifest::Variable& variable = manifest_.variables[write.variable];
-  if (!write.region.is_regular()) Decoder::malformed();
-  if (decoders_.size() > kMaxDecoders) decoders_.clear();
-  auto& decoder =
-      decoders_.try_emplace({type.get(), std::string(text_of(variable.codec))}, type, variable.codec)
-          .first->second;
-  Decoder in(bytes);
-  const auto filter_mask = in.fixed<std::uint32_t>();
-  std::byte* values = step.memory.bytes(manifest::times(write.region.elements(), type->size())).data();
-  naming(variable, write.region,
-         [&] { decoder.decode(filter_mask, in.rest(), write.region.count(), values); });
-  return values;
+FilteredChunk StepBuilder::chunk_of(const Step& step, const manifest::Write& write) const {
+  Decoder in(step.message.at(write.payload.offset, write.payload.size));
+  return {.region = write.region,
+          .filters = manifest_.variables[write.variable].codec,
+          .filter_mask = in.fixed<std::uint32_t>(),
+          .bytes = in.rest()};
+}
+
+bool StepBuilder::keeps_chunk(const Item& item, const Region& written, const Region& wanted,
+                              Step& step) const {
+  const Channel& channel = *item.channel;
+  if (!keeps_chunks_ || channel.matcher || channel.delivered != channel.stored) return false;
+  const auto inside =
+      intersect({written, nullptr}, Selection().resolve(item.dims, step.memory.small()), 0, step.memory);
+  return inside && inside->region.elements() == wanted.elements();
 }
 
 }  // namespace volstream::subscriber

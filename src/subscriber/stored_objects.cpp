@@ -1,5 +1,7 @@
 #include "subscriber/stored_objects.hpp"
 
+#include "base/paths.hpp"
+#include "hdf5/filters.hpp"
 #include "hdf5/schema.hpp"
 #include "subscriber/selection.hpp"
 
@@ -20,6 +22,12 @@ const std::byte* unflatten(ByteSpan flat, const h5::Type& type, std::size_t coun
 const std::byte* StoredObject::read(const Region& region, StepMemory& memory) const {
   const h5::Quiet quiet;
   if (region.rank != dims.size() || !region.is_within(dims)) Decoder::malformed();
+  // HDF5 would open those files by itself, and give fill values for any that it may not.
+  if (storage.elsewhere && paths_are_confined()) {
+    fail(Fault::kUnsupported,
+         "its elements are kept in other files or datasets, which a relay does not read for a subscriber; ",
+         "subscribe to those, or leave this path out");
+  }
   // An attribute can only be read whole.
   const Index count = is_attribute ? manifest::product(dims) : region.elements();
   const MutableSpan values = memory.bytes(manifest::times(count, type->size()));
@@ -35,6 +43,24 @@ const std::byte* StoredObject::read(const Region& region, StepMemory& memory) co
   if (!is_attribute) return data;
   h5::RegionBuffer buffer;
   return intersect({buffer.whole(dims), data}, region, type->size(), memory).value().data;
+}
+
+bool StoredObject::is_filtered_chunk(const Region& region) const {
+  if (!storage.filtered || storage.lossy || type->has_pointers() || region.kind != Region::Kind::kBox ||
+      !std::ranges::equal(region.count(), storage.chunk) || (storage.plain_edges && !region.is_within(dims)))
+    return false;
+  return std::ranges::equal(region.start(), storage.chunk,
+                            [](Index at, Index size) { return at % size == 0; });
+}
+
+std::optional<FilteredChunk> StoredObject::read_chunk(const Region& region, StepMemory& memory) const {
+  if (!is_filtered_chunk(region)) return std::nullopt;
+  const h5::Quiet quiet;
+  if (!reproducible_filters) reproducible_filters = h5::reproducible_filters(id, type, storage.chunk);
+  if (reproducible_filters->empty()) return std::nullopt;
+  FilteredChunk chunk{.region = region, .filters = memory.copy(*reproducible_filters)};
+  chunk.bytes = memory.copy(h5::read_chunk(id, region.start(), chunk.filter_mask));
+  return chunk.bytes.empty() ? std::nullopt : std::optional(chunk);
 }
 
 const StoredObject& StoredObjects::find(const manifest::Variable& variable) {

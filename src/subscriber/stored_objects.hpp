@@ -6,7 +6,7 @@
 #include "hdf5/storage.hpp"
 #include "hdf5/type.hpp"
 #include "manifest/manifest.hpp"
-#include "subscriber/memory.hpp"
+#include "subscriber/step.hpp"
 
 namespace volstream::subscriber {
 
@@ -20,6 +20,11 @@ struct StoredObject {
 
   // With pointers that lead into `memory`.
   const std::byte* read(const manifest::Region& region, StepMemory& memory) const;
+  [[nodiscard]] bool is_filtered_chunk(const manifest::Region& region) const;
+  // As History::read_chunk.
+  std::optional<FilteredChunk> read_chunk(const manifest::Region& region, StepMemory& memory) const;
+
+  mutable std::optional<Bytes> reproducible_filters;  // once they have been looked for
 };
 
 // Unfiltered datasets are opened with no chunk cache, so that every read reaches the driver.

@@ -1,26 +1,42 @@
-// One reader of a stream. It delivers steps in order, each from the arena if it is still there and else from
-// the file, so falling behind and rejoining need no change of mode.
+// One reader of a stream, on the writer's host or on another. It delivers steps in order.
 #pragma once
 
-#include "subscriber/step_builder.hpp"
+#include "store/snapshot.hpp"
+#include "subscriber/step.hpp"
 
 namespace volstream::subscriber {
 
 using store::WriterState;
 
+// No stream gets this far, and sums with it do not overflow.
+inline constexpr std::uint64_t kMaxStep = arena::kNever / 8;
+
 struct Options {
   bool acknowledge = false;  // each step as it is delivered
   bool latest = false;
   bool reopen = false;
-  bool only_listens = false;  // the writer does not count it as a subscriber, or keep anything for it
+  // The writer does not count it as a subscriber, or keep anything for it. Its steps list what they wrote.
+  bool only_listens = false;
+  bool from_first = false;  // the stream did not exist when it was asked for
+  bool is_relayed = false;  // it stands in for a subscriber on another host
   std::uint64_t shard = 0;
   std::uint64_t shards = 1;
+  std::string group;
   Subscriptions::Adapt adapt;
-  // The first step for a reader that never subscribes. By default, the next one after attach().
+  // The first step for a reader that never subscribes. By default, the next one after it has attached.
   std::optional<std::uint64_t> listening_since;
 };
 
-// For one thread at a time. Calls that take a deadline may sleep, and so must not hold HDF5's lock.
+// How far a subscriber has got.
+struct Place {
+  std::uint64_t stream = 0;  // differs once the stream has been made anew
+  std::uint64_t step = 0;    // the next that it will try to deliver
+  std::uint64_t missed = 0;  // since the last that it delivered
+  bool has_delivered = false;
+  std::optional<std::uint64_t> unfinished;  // in a group, the step that it has
+};
+
+// For one thread at a time. Any call may sleep, and so must not hold HDF5's lock.
 class Subscriber {
  public:
   struct Notice {
@@ -28,11 +44,16 @@ class Subscriber {
     std::uint64_t wall_time_ns = 0;
   };
 
-  // Waits for the stream to appear, in one call or several. Nothing else may be called before this is true.
-  Subscriber(const std::string& path, Options options);
-  bool attach(const Deadline& deadline);
+  Subscriber(std::string path, Options options);
+  Subscriber(const Subscriber&) = delete;
+  Subscriber& operator=(const Subscriber&) = delete;
+  virtual ~Subscriber() = default;
 
-  void subscribe(std::vector<Subscription> subscriptions, std::optional<std::uint64_t> from_step);
+  // It must come before anything is subscribed or waited for.
+  void join_group(const std::string& name);
+  // Returns the first step that the subscriptions apply to.
+  virtual std::uint64_t subscribe(std::vector<Subscription> subscriptions,
+                                  std::optional<std::uint64_t> from_step) = 0;
   // Throws if a selection cannot apply to a path that the schema, as last read, has.
   void check_selections(std::span<const Subscription> subscriptions) const;
   // Null restores the stored type.
@@ -42,76 +63,54 @@ class Subscriber {
   // True once the stream has a step, or never will.
   bool wait_for_first_step(const Deadline& deadline);
   // The steps committed so far, and what the newest holds.
-  std::uint64_t steps();
-  const h5::Schema& schema();
+  virtual std::uint64_t steps() = 0;
+  virtual const h5::Schema& schema() = 0;
   // How many steps there were when that schema was read.
   [[nodiscard]] std::uint64_t schema_steps() const { return schema_ ? schema_->first : 0; }
 
   // True once next() has a step to try. Makes no HDF5 call, unless it has to open a new stream.
-  bool wait(const Deadline& deadline);
+  virtual bool wait(const Deadline& deadline) = 0;
   // Null on a timeout and at the end. If it throws, the same step is tried again.
-  std::shared_ptr<Step> next(const Deadline& deadline);
-  // All that the step from next() wrote, subscribed or not. Valid until that is freed, or the next call.
-  [[nodiscard]] const manifest::Manifest& last_manifest() const { return builder_.manifest(); }
-  void acknowledge(std::uint64_t step);
+  virtual std::shared_ptr<Step> next(const Deadline& deadline) = 0;
+  virtual void acknowledge(std::uint64_t step) = 0;
+  // Tells the group that the last step needs no other member. Waiting for another step does that too.
+  virtual void finish() = 0;
 
   // The last step before this reader joined a live stream, the first time that it is asked for.
-  std::optional<Notice> take_late_notice();
+  virtual std::optional<Notice> take_late_notice() = 0;
 
   // The writer has gone, and every step has been delivered.
   [[nodiscard]] bool ended() const { return ended_; }
   // The same, after a look that neither waits nor joins.
-  bool is_at_end() { return joined_ && !wait(Deadline::now()) && ended_; }
-  WriterState state();
+  virtual bool is_at_end() = 0;
+  virtual WriterState state() = 0;
   [[nodiscard]] WriterState last_known_state() const { return last_state_; }
-  // The next step that it will try to deliver.
-  [[nodiscard]] std::uint64_t position() const { return cursor_; }
+  [[nodiscard]] const Place& place() const { return place_; }
+  [[nodiscard]] bool has_joined() const { return joined_; }
+  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] const Subscriptions& subscriptions() const { return subscriptions_; }
   [[nodiscard]] h5::TypeCache& types() { return types_; }
   [[nodiscard]] const std::string& path() const { return path_; }
 
- private:
+ protected:
   void check_process() const;
-  bool try_attach();
-  WriterState find_state();
-  // Tells the writer what is wanted, and the first time decides where delivery starts. Returns the first step
-  // that the new patterns apply to.
-  std::uint64_t join(std::span<const std::string> patterns, bool as_subscriber,
-                     std::uint64_t from_step = arena::kNever);
-  void move_to(std::uint64_t step);
-  void skip_to(std::uint64_t step);
-  void skip_ahead();
-  void lose_writer();
-  bool has_stored_step();
-  bool try_reopen();
-  std::shared_ptr<Step> try_step();
-  const h5::Entry* find_entry(const std::string& path);
+  // Puts a subscription in place of the one that applied to its path.
+  virtual void replace(Subscription subscription) = 0;
 
   std::string path_;
   Options options_;
-  Origin origin_;
   h5::TypeCache types_;
   Subscriptions subscriptions_;
-  StepBuilder builder_;
-  std::shared_ptr<BufferPool> pool_;
-
-  std::unique_ptr<arena::Reader> live_;
-  std::unique_ptr<History> history_;
-  bool from_first_ = false;  // the stream did not exist when it was asked for
-  std::uint64_t steps_at_attach_ = 0;
-  std::optional<WriterState> writer_end_;  // how the writer that we heard from went
-  WriterState last_state_ = WriterState::kLive;
-  std::uint64_t end_step_ = arena::kNever;
-  std::uint64_t stored_steps_ = 0;
-
-  bool joined_ = false;
-  bool delivered_any_ = false;
-  bool ended_ = false;
-  std::uint64_t cursor_ = 0;
-  std::uint64_t captured_step_ = 0;  // with no file, the first that has every subscribed path
-  std::uint64_t missed_ = 0;
-  std::optional<Notice> late_notice_;
-  std::shared_ptr<Step> unbuilt_;  // taken from the arena, but not yet delivered
   std::optional<std::pair<std::uint64_t, h5::Schema>> schema_;
+  Place place_;
+  WriterState last_state_ = WriterState::kLive;
+  bool joined_ = false;
+  bool ended_ = false;
+
+ private:
+  const h5::Entry* find_entry(const std::string& path);
+
+  Origin origin_;
 };
 
 // An absolute path: "x" is "/x".

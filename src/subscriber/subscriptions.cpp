@@ -36,8 +36,14 @@ const Subscription* Subscriptions::find(const std::string& path, bool is_attribu
   return found == by_pattern_.end() ? nullptr : &found->second;
 }
 
-void Subscriptions::refine(const std::string& path, const h5::Entry* known,
-                           const std::function<void(Subscription&)>& change) {
+void Subscriptions::clear() {
+  forget_routes();
+  by_pattern_.clear();
+  globs_.clear();
+}
+
+Subscription Subscriptions::refined(const std::string& path, const h5::Entry* known,
+                                    const std::function<void(Subscription&)>& change) const {
   const Subscription* current = find(path, known != nullptr && known->is_attribute);
   if (current == nullptr ||
       (known != nullptr && current->pattern.starts_with(manifest::kNumeric) && !known->type->is_numeric())) {
@@ -51,11 +57,21 @@ void Subscriptions::refine(const std::string& path, const h5::Entry* known,
     fail(Fault::kArgument, "'", path, "' is ", known->type->describe(), ", which cannot be compared with ",
          refined.predicate->value);
   }
-  add(std::move(refined));
+  return refined;
 }
 
 void Subscriptions::apply_from_start() {
   for (Subscription& subscription : std::views::values(by_pattern_)) subscription.from_step = 0;
+}
+
+std::vector<Subscription> Subscriptions::all() const {
+  std::vector<Subscription> all;
+  all.reserve(by_pattern_.size());
+  for (const auto& [pattern, subscription] : by_pattern_) {
+    if (!pattern.starts_with(manifest::kGlob)) all.push_back(subscription);
+  }
+  for (const std::string& glob : globs_) all.push_back(by_pattern_.at(glob));
+  return all;
 }
 
 std::vector<std::string> Subscriptions::patterns() const {
@@ -84,6 +100,7 @@ Subscriptions::Route& Subscriptions::look_up(std::string_view path, bool is_attr
   if (routes_.size() >= kMaxRoutes) forget_routes();
   auto& [key, route] = *routes_.try_emplace(std::string(path)).first;
   route.path_ = &key;
+  route.is_attribute_ = is_attribute;
   route.subscription_ = find(key, is_attribute);
   return route;
 }
@@ -104,8 +121,11 @@ void Subscriptions::open_channel(Route& route, const h5::TypePointer& type, Indi
     if (!delivered && adapt_) delivered = adapt_(type);
     if (delivered) check_conversion(path, *type, *delivered);
     if (!delivered || std::ranges::equal(delivered->encoded(), type->encoded())) delivered = type;
-    channel = std::make_shared<Channel>(
-        Channel{.path = path, .subscription = subscription, .stored = type, .delivered = delivered});
+    channel = std::make_shared<Channel>(Channel{.path = path,
+                                                .is_attribute = route.is_attribute_,
+                                                .subscription = subscription,
+                                                .stored = type,
+                                                .delivered = delivered});
     if (subscription.predicate) channel->matcher = Matcher::create(*subscription.predicate, type);
     if (subscription.predicate && !channel->matcher)
       channel->delivery_flags = H5VL_STREAM_DELIVERY_PREDICATE_UNEVALUATED;

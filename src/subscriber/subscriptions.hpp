@@ -17,12 +17,14 @@ struct Subscription {
   bool tail = false;  // arrays hold only the rows that a step wrote
   h5::TypePointer type;
   std::optional<Predicate> predicate;
+  Bytes filters;  // that compress it on a network, as h5::encode_filters gives them
   std::uint64_t from_step = 0;
 };
 
 // One subscribed path with one stored type. Immutable, and shared by the steps that have the path.
 struct Channel {
   std::string path;
+  bool is_attribute = false;
   Subscription subscription;
   h5::TypePointer stored;
   h5::TypePointer delivered;
@@ -45,6 +47,7 @@ class Subscriptions {
     friend class Subscriptions;
 
     const std::string* path_ = nullptr;
+    bool is_attribute_ = false;
     const Subscription* subscription_ = nullptr;
     h5::TypePointer type_;
     std::size_t rank_ = 0;
@@ -58,14 +61,21 @@ class Subscriptions {
 
   // Replaces an earlier subscription with the same pattern.
   void add(Subscription subscription);
-  // Changes what applies to one path, unless `change` throws. Throws Fault::kNotFound if nothing does.
-  void refine(const std::string& path, const h5::Entry* known,
-              const std::function<void(Subscription&)>& change);
+  void clear();
+  // What applies to one path, changed, for add(). Throws Fault::kNotFound if nothing applies.
+  [[nodiscard]] Subscription refined(const std::string& path, const h5::Entry* known,
+                                     const std::function<void(Subscription&)>& change) const;
   // Makes every subscription apply to every step.
   void apply_from_start();
 
   [[nodiscard]] bool empty() const { return by_pattern_.empty(); }
   [[nodiscard]] bool contains(const std::string& pattern) const { return by_pattern_.contains(pattern); }
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const auto& [pattern, subscription] : by_pattern_) visit(subscription);
+  }
+  // In an order in which adding them gives the same again.
+  [[nodiscard]] std::vector<Subscription> all() const;
   [[nodiscard]] std::vector<std::string> patterns() const;
 
   // Valid until the next call of any kind but channel(). Turns count up from 0 in each step.

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "relay/settings.hpp"
+
 namespace volstream::cli {
 
 enum ExitStatus : std::uint8_t {
@@ -28,9 +30,16 @@ int export_steps(const std::string& path, const std::string& out, std::optional<
                  bool force);
 
 int verify(const std::string& path);
+// What `verify` says of an intact stream on this host.
+std::string check_stream(const std::string& path, const std::function<void(double)>& progress);
 int recover(const std::string& path, bool dry_run);
 int prune(const std::string& path, std::uint64_t keep);
 int revert(const std::string& path, std::uint64_t step);
+
+int serve(const std::string& folder, const relay::Settings& settings,
+          const std::optional<std::string>& token_file);
+// What VOL_STREAM_NA starts. It returns at once, and leaves the relay running.
+int relay_for_writers(const std::string& listen, const std::string& socket_name);
 
 // Recovers the file if its writer died, and returns what was done. Empty if there was no need.
 std::string recover_if_crashed(const std::string& path);

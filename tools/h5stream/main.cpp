@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "driver/medium.hpp"
 #include "hdf5/handle.hpp"
+#include "net/protocol.hpp"
 #include "terminal.hpp"
 
 namespace volstream::cli {
@@ -41,7 +42,7 @@ int dispatch(int argc, char** argv) {
   const auto command = [&](const char* name, const char* description, auto body) {
     CLI::App* added = app.add_subcommand(name, description);
     added->add_option("FILE", file, "The stream's HDF5 file")->required();
-    added->callback([&, body] { status = body(real_path(file)); });
+    added->callback([&, body] { status = body(net::Address::is_one(file) ? file : real_path(file)); });
     return added;
   };
 
@@ -114,6 +115,40 @@ int dispatch(int argc, char** argv) {
       ->add_option("--step", step, "The step to restore")
       ->required()
       ->check(CLI::NonNegativeNumber);
+
+  relay::Settings relay;
+  std::string listen;
+  std::optional<std::string> token_file;
+  CLI::App* serve_command =
+      app.add_subcommand("serve", "Relay the live and finished streams under a folder to other hosts");
+  serve_command->add_option("DIR", file, "The folder")->required();
+  serve_command
+      ->add_option(
+          "--listen", listen,
+          concat("[tcp|tls|ofi+PROVIDER://]HOST:PORT; by default loopback, port ", net::kDefaultPort))
+      ->type_name("ADDRESS");
+  serve_command
+      ->add_option("--token-file", token_file,
+                   "The token that clients need, made if missing; by default this user's own")
+      ->type_name("FILE");
+  serve_command->add_option("--max-clients", relay.max_clients, "Connections beyond these are refused")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  serve_command
+      ->add_option("--client-memory", relay.client_memory_bytes, "The most that one client may take here")
+      ->transform(CLI::AsSizeValue(false))
+      ->check(CLI::Range(std::uint64_t{64} << 20U, UINT64_MAX))
+      ->default_str("4G");
+  serve_command->callback([&] {
+    relay.listen = net::Address::to_listen_on(listen);
+    if (!relay.listen.port) relay.listen.port = net::kDefaultPort;
+    status = serve(file, relay, token_file);
+  });
+
+  CLI::App* relay_command = app.add_subcommand("relay")->group("");
+  relay_command->add_option("ADDRESS", listen)->required();
+  relay_command->add_option("SOCKET", file)->required();
+  relay_command->callback([&] { status = relay_for_writers(listen, file); });
 
   try {
     app.parse(argc, argv);

@@ -79,12 +79,11 @@ bool is_marked(const std::string& path) {
 
 }  // namespace
 
-int verify(const std::string& path) {
+std::string check_stream(const std::string& path, const store::Progress& progress) {
   const auto snapshot = open_history(path);
   const WriterState state = snapshot->writer_state();
   try {
-    ProgressBar progress("verifying");
-    store::verify(*snapshot, [&](double fraction) { progress.show(fraction); });
+    store::verify(*snapshot, progress);
   } catch (const Error& error) {
     // With no writer, it was not retention that took a file away.
     if (error.fault() != Fault::kNotFound || state == WriterState::kLive) throw;
@@ -98,11 +97,19 @@ int verify(const std::string& path) {
     fail(Fault::kDamaged, "'", path, "' has ", describe_steps(steps), " intact, and ",
          describe_leftover(leftover));
   }
-  std::cout << "'" << printable(path) << "' is intact: " << count_of(steps - snapshot->first_step(), "step")
-            << " checked"
-            << (state == WriterState::kCrashed
-                    ? ". Its writer died; run `h5stream recover` before stock tools open it\n"
-                    : "\n");
+  return concat("is intact: ", count_of(steps - snapshot->first_step(), "step"), " checked",
+                state == WriterState::kCrashed
+                    ? ". Its writer died; run `h5stream recover` before stock tools open it"
+                    : "");
+}
+
+int verify(const std::string& path) {
+  const auto check_here = [&] {
+    ProgressBar progress("verifying");
+    return check_stream(path, [&](double fraction) { progress.show(fraction); });
+  };
+  const std::string outcome = check_here();
+  std::cout << "'" << printable(path) << "' " << printable(outcome) << '\n';
   return kSuccess;
 }
 

@@ -6,7 +6,8 @@
 
 #include "commands.hpp"
 #include "files.hpp"
-#include "subscriber/subscriber.hpp"
+#include "manifest/manifest.hpp"
+#include "remote/attach.hpp"
 #include "terminal.hpp"
 
 namespace volstream::cli {
@@ -29,37 +30,39 @@ std::string describe_time(std::uint64_t wall_time_ns) {
          std::to_string(1000 + wall_time_ns % kNanosPerSecond / 1'000'000).substr(1) + "Z";
 }
 
-std::vector<std::string_view> written_paths(const manifest::Manifest& manifest) {
-  std::vector<std::string_view> paths;
-  for (const manifest::Variable& variable : manifest.variables)
-    paths.insert(paths.end(), variable.paths.begin(), variable.paths.end());
-  return paths;
-}
+// What both `list` and `tail` say of a step.
+struct Summary {
+  std::uint64_t step;
+  std::uint64_t wall_time_ns;
+  manifest::Indices logical_ids;
+  std::vector<std::string> paths;
 
-Json step_as_json(std::uint64_t step, const manifest::Manifest& manifest) {
-  return {{"step", step},
-          {"wall_time_ns", manifest.wall_time_ns},
-          {"logical", std::vector(manifest.logical_ids.begin(), manifest.logical_ids.end())},
-          {"paths", written_paths(manifest)}};
-}
+  [[nodiscard]] Json as_json() const {
+    return {{"step", step},
+            {"wall_time_ns", wall_time_ns},
+            {"logical", std::vector(logical_ids.begin(), logical_ids.end())},
+            {"paths", paths}};
+  }
 
-std::string step_as_text(std::uint64_t step, const manifest::Manifest& manifest) {
-  std::string line = "step " + std::to_string(step) + "  " + describe_time(manifest.wall_time_ns);
-  for (const std::uint64_t& id : manifest.logical_ids)
-    line += (&id == manifest.logical_ids.data() ? "  logical " : ",") + std::to_string(id);
-  const auto paths = written_paths(manifest);
-  for (const std::string_view path : std::span(paths).first(std::min(paths.size(), kShownPaths)))
-    line += "  " + printable(path);
-  if (paths.size() > kShownPaths) line += concat("  and ", paths.size() - kShownPaths, " more");
-  return line;
-}
+  [[nodiscard]] std::string as_text() const {
+    std::string line = "step " + std::to_string(step) + "  " + describe_time(wall_time_ns);
+    for (const std::uint64_t& id : logical_ids)
+      line += (&id == logical_ids.data() ? "  logical " : ",") + std::to_string(id);
+    for (const std::string& path : std::span(paths).first(std::min(paths.size(), kShownPaths)))
+      line += "  " + printable(path);
+    if (paths.size() > kShownPaths) line += concat("  and ", paths.size() - kShownPaths, " more");
+    return line;
+  }
+};
 
 const char* name_of(store::WriterState state) {
   return std::array{"live", "closed", "crashed"}.at(std::size_t(state));
 }
 
-void attach(subscriber::Subscriber& subscriber, const Deadline& deadline) {
-  if (!subscriber.attach(deadline)) fail_system(ENOENT, "there is no stream '", subscriber.path(), "'");
+std::unique_ptr<subscriber::Subscriber> listen(const std::string& path, const Deadline& deadline) {
+  auto subscriber = remote::attach(path, {.only_listens = true}, deadline);
+  if (!subscriber) fail_system(ENOENT, "there is no stream '", path, "'");
+  return subscriber;
 }
 
 }  // namespace
@@ -75,8 +78,9 @@ int list(const std::string& path, bool json) {
     std::pmr::monotonic_buffer_resource memory;
     Decoder in(snapshot->seek_step(step));
     manifest.decode(in, memory);
-    if (json) std::cout << (step == steps.begin ? "\n" : ",\n") << dump(step_as_json(step, manifest));
-    if (!json) std::cout << step_as_text(step, manifest) << '\n';
+    const Summary summary{step, manifest.wall_time_ns, manifest.logical_ids, manifest.paths()};
+    if (json) std::cout << (step == steps.begin ? "\n" : ",\n") << dump(summary.as_json());
+    if (!json) std::cout << summary.as_text() << '\n';
   }
   if (json) std::cout << "\n]\n";
   std::cout.flush();
@@ -88,9 +92,8 @@ int list(const std::string& path, bool json) {
 }
 
 int schema(const std::string& path, bool json) {
-  subscriber::Subscriber subscriber(path, {});
-  attach(subscriber, Deadline::now());
-  const h5::Schema& entries = subscriber.schema();
+  const auto subscriber = listen(path, Deadline::now());
+  const h5::Schema& entries = subscriber->schema();
   std::size_t width = 0;
   for (const auto& [name, entry] : entries) width = std::clamp<std::size_t>(name.size(), width, 60);
   Json all = Json::array();
@@ -117,27 +120,27 @@ int schema(const std::string& path, bool json) {
 
 int tail(const std::string& path, std::optional<std::uint64_t> max_steps,
          std::optional<std::uint64_t> from_step, double wait_seconds, bool json) {
-  subscriber::Subscriber subscriber(path, {.only_listens = true});
-  attach(subscriber, Deadline::after_ms(std::uint64_t(1000 * wait_seconds)));
-  subscriber.subscribe({}, from_step);
+  const auto subscriber = listen(path, Deadline::after_ms(std::uint64_t(1000 * wait_seconds)));
+  subscriber->subscribe({}, from_step);
   for (std::uint64_t shown = 0; shown != max_steps; ++shown) {
-    auto step = subscriber.next(Deadline::now());
+    auto step = subscriber->next(Deadline::now());
     if (!step) {
       std::cout.flush();
-      step = subscriber.next(Deadline::never());
+      step = subscriber->next(Deadline::never());
     }
-    if (!step && subscriber.state() != store::WriterState::kCrashed) break;
+    if (!step && subscriber->state() != store::WriterState::kCrashed) break;
     if (!step) {
       std::cerr << "h5stream: the writer of '" << printable(path) << "' died without closing it\n";
       return kCrashed;
     }
+    const Summary summary{step->number, step->wall_time_ns, step->logical_ids, step->written_paths};
     if (json) {
-      Json line = step_as_json(step->number, subscriber.last_manifest());
+      Json line = summary.as_json();
       line["missed"] = step->missed;
       std::cout << dump(line) << '\n';
     } else {
       if (step->missed > 0) std::cout << "missed " << count_of(step->missed, "step") << '\n';
-      std::cout << step_as_text(step->number, subscriber.last_manifest()) << '\n';
+      std::cout << summary.as_text() << '\n';
     }
   }
   return kSuccess;

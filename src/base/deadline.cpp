@@ -1,0 +1,16 @@
+#include "base/deadline.hpp"
+
+namespace volstream {
+
+void Deadline::sleep(Clock::duration limit, pollfd awaited) const {
+  Watch all = watch_ != nullptr ? *watch_ : Watch{};
+  const std::size_t watched = all.size;
+  all.add(awaited.fd, awaited.events);
+  const std::int64_t nanoseconds = all.fired ? 0 : std::chrono::nanoseconds(remaining(limit)).count();
+  const timespec timeout{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+  if (::ppoll(all.descriptors.data(), all.size, &timeout, nullptr) <= 0) return check_interruption();
+  for (std::size_t index = 0; index < watched; ++index)
+    watch_->fired |= all.descriptors.at(index).revents != 0;
+}
+
+}  // namespace volstream

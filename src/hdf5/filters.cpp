@@ -1,0 +1,149 @@
+#include "hdf5/filters.hpp"
+
+#include "hdf5/scratch.hpp"
+
+namespace volstream::h5 {
+namespace {
+
+constexpr const char* kSettingUp = "cannot set up the filters";
+constexpr std::size_t kMaxParameters = 256;  // as many as H5Pget_filter2 gives
+constexpr std::size_t kMaxCodecs = 16;
+constexpr manifest::Coordinates kOrigin{};
+
+std::vector<Filter> filters_of(hid_t creation) {
+  constexpr const char* kInspecting = "cannot inspect a list of filters";
+  std::vector<Filter> filters(std::size_t(check(H5Pget_nfilters(creation), kInspecting)));
+  for (unsigned index = 0; Filter& filter : filters) {
+    std::size_t count = kMaxParameters;
+    filter.parameters.resize(count);
+    filter.id = check(H5Pget_filter2(creation, index++, &filter.flags, &count, filter.parameters.data(), 0,
+                                     nullptr, nullptr),
+                      kInspecting);
+    if (count > kMaxParameters)
+      fail(Fault::kUnsupported, "filter ", filter.id, " has ", count, " parameters; the limit is ",
+           kMaxParameters);
+    filter.parameters.resize(count);
+  }
+  return filters;
+}
+
+}  // namespace
+
+Bytes encode_filters(std::span<const Filter> filters) {
+  Encoder out;
+  for (const Filter& filter : filters) {
+    out.varint(unsigned(filter.id));
+    out.varint(filter.flags & H5Z_FLAG_OPTIONAL);
+    out.varint(filter.parameters.size());
+    for (const unsigned parameter : filter.parameters) out.varint(parameter);
+  }
+  return {out.bytes().begin(), out.bytes().end()};
+}
+
+Bytes encode_filters(hid_t creation) { return encode_filters(filters_of(creation)); }
+
+Id decode_filters(ByteSpan filters) {
+  Id creation(H5Pcreate(H5P_DATASET_CREATE), kSettingUp);
+  for (Decoder in(filters); !in.rest().empty();) {
+    const auto id = H5Z_filter_t(in.at_most(H5Z_FILTER_MAX));
+    const auto flags = unsigned(in.at_most(H5Z_FLAG_OPTIONAL));
+    std::vector<unsigned> parameters(in.at_most(kMaxParameters));
+    for (unsigned& parameter : parameters) parameter = unsigned(in.at_most(UINT_MAX));
+    if (H5Zfilter_avail(id) <= 0)
+      fail(Fault::kUnsupported, "HDF5 filter ", id, " is not installed; add its folder to HDF5_PLUGIN_PATH");
+    check(H5Pset_filter(creation, id, flags, parameters.size(), parameters.data()), kSettingUp);
+  }
+  return creation;
+}
+
+void check_filters(ByteSpan filters) {
+  if (filters.empty()) return;
+  const Quiet quiet;
+  for (const Filter& filter : filters_of(decode_filters(filters))) {
+    unsigned abilities = 0;
+    check(H5Zget_filter_info(filter.id, &abilities), kSettingUp);
+    if ((abilities & H5Z_FILTER_CONFIG_ENCODE_ENABLED) == 0)
+      fail(Fault::kUnsupported, "HDF5 filter ", filter.id, " cannot compress");
+  }
+}
+
+Bytes reproducible_filters(hid_t dataset, const TypePointer& type, Indices chunk_dims) try {
+  std::vector<Filter> filters = filters_of(Id(H5Dget_create_plist(dataset), kSettingUp));
+  const Bytes wanted = encode_filters(filters);
+  // What a filter rewrites, it puts in front of the caller's parameters.
+  for (std::vector<unsigned>& parameters = filters.at(0).parameters;; parameters.erase(parameters.begin())) {
+    if (ChunkCodec(type, encode_filters(filters), chunk_dims).filters() == wanted)
+      return encode_filters(filters);
+    if (parameters.empty()) return {};
+  }
+} catch (const Error&) {
+  return {};
+}
+
+Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask) {
+  constexpr const char* kReading = "cannot read a chunk";
+  hsize_t stored = 0;
+  haddr_t address = HADDR_UNDEF;
+  check(H5Dget_chunk_info_by_coord(dataset, origin.data(), &filter_mask, &address, &stored), kReading);
+  if (address == HADDR_UNDEF) return {};
+  Bytes chunk(stored);
+#if H5_VERSION_GE(2, 0, 0)
+  std::size_t size = chunk.size();
+  check(H5Dread_chunk2(dataset, H5P_DEFAULT, origin.data(), &filter_mask, chunk.data(), &size), kReading);
+#else
+  check(H5Dread_chunk(dataset, H5P_DEFAULT, origin.data(), &filter_mask, chunk.data()), kReading);
+#endif
+  return chunk;
+}
+
+ChunkCodec::ChunkCodec(TypePointer type, ByteSpan filters, Indices chunk_dims)
+    : type_(std::move(type)),
+      creation_(decode_filters(filters)),
+      access_(H5Pcreate(H5P_DATASET_ACCESS), kSettingUp),
+      space_(H5Screate_simple(int(chunk_dims.size()), chunk_dims.data(), nullptr), kSettingUp) {
+  if (type_->has_pointers()) fail(Fault::kUnsupported, "variable-length data cannot pass through filters");
+  check(H5Pset_chunk(creation_, int(chunk_dims.size()), chunk_dims.data()), kSettingUp);
+  check(H5Pset_chunk_cache(access_, 0, 0, 1), kSettingUp);
+  create();
+}
+
+void ChunkCodec::create() {
+  dataset_ = {};
+  file_ = scratch_file();
+  dataset_ = Id(H5Dcreate2(file_, "chunk", type_->id(), space_, H5P_DEFAULT, creation_, access_), kSettingUp);
+  filter_mask_.reset();
+}
+
+Bytes ChunkCodec::filters() { return encode_filters(Id(H5Dget_create_plist(dataset_), kSettingUp)); }
+
+void ChunkCodec::decode(std::uint32_t filter_mask, ByteSpan chunk, std::byte* out) {
+  constexpr const char* kDecoding = "cannot decode a chunk";
+  // HDF5 keeps the mask of a chunk that is overwritten in place, so each mask has a dataset of its own.
+  if (!dataset_.is_open() || filter_mask_.value_or(filter_mask) != filter_mask) create();
+  check(H5Dwrite_chunk(dataset_, H5P_DEFAULT, filter_mask, kOrigin.data(), chunk.size(), chunk.data()),
+        kDecoding);
+  // Until a dataset is opened again, HDF5 takes the mask of the chunk that it has just made to be 0.
+  if (!std::exchange(filter_mask_, filter_mask) && filter_mask != 0) {
+    dataset_ = {};
+    dataset_ = Id(H5Dopen2(file_, "chunk", access_), kDecoding);
+  }
+  check(H5Dread(dataset_, type_->id(), H5S_ALL, H5S_ALL, H5P_DEFAULT, out), kDecoding);
+}
+
+Bytes ChunkCodec::encode(const std::byte* values, std::uint32_t& filter_mask) {
+  // An optional filter that declined the last chunk would be left out of this one too.
+  if (!dataset_.is_open() || filter_mask_.value_or(0) != 0) create();
+  check(H5Dwrite(dataset_, type_->id(), H5S_ALL, H5S_ALL, H5P_DEFAULT, values), "cannot compress values");
+  Bytes chunk = read_chunk(dataset_, kOrigin, filter_mask);
+  filter_mask_ = filter_mask;
+  return chunk;
+}
+
+ChunkCodec& ChunkCodecs::find(const TypePointer& type, ByteSpan filters, Indices chunk_dims) {
+  auto key = std::tuple(type.get(), Bytes(filters.begin(), filters.end()),
+                        std::vector(chunk_dims.begin(), chunk_dims.end()));
+  if (codecs_.size() >= kMaxCodecs && !codecs_.contains(key)) codecs_.clear();
+  return codecs_.try_emplace(std::move(key), type, filters, chunk_dims).first->second;
+}
+
+}  // namespace volstream::h5

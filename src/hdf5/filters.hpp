@@ -1,0 +1,62 @@
+// A filter pipeline outside a file: as plain numbers, and run on one chunk at a time.
+#pragma once
+
+#include "hdf5/space.hpp"
+#include "hdf5/type.hpp"
+
+namespace volstream::h5 {
+
+struct Filter {
+  H5Z_filter_t id = 0;
+  unsigned flags = 0;
+  std::vector<unsigned> parameters;
+};
+
+// As varints: (id flags count parameter*)*.
+Bytes encode_filters(std::span<const Filter> filters);
+Bytes encode_filters(hid_t creation);
+// A creation list with those filters. Throws Fault::kDamaged for malformed bytes, and Fault::kUnsupported if
+// a filter is not installed here.
+Id decode_filters(ByteSpan filters);
+// Throws the same, and also if a filter can only decompress.
+void check_filters(ByteSpan filters);
+
+// Filters that would give a new dataset the very pipeline that `dataset` has, or nothing if none do. Its own
+// will not always do, since some filters rewrite their parameters each time a dataset is created.
+Bytes reproducible_filters(hid_t dataset, const TypePointer& type, Indices chunk_dims);
+
+// One chunk as it is stored. Empty if it has never been written.
+Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask);
+
+// No public call runs a pipeline, so this has a dataset of one chunk in memory.
+class ChunkCodec {
+ public:
+  ChunkCodec(TypePointer type, ByteSpan filters, Indices chunk_dims);
+
+  void decode(std::uint32_t filter_mask, ByteSpan chunk, std::byte* out);
+  Bytes encode(const std::byte* values, std::uint32_t& filter_mask);
+  // As HDF5 has set them up.
+  Bytes filters();
+
+ private:
+  void create();
+
+  TypePointer type_;
+  Id creation_;
+  Id access_;
+  Id space_;
+  Id file_;
+  Id dataset_;
+  std::optional<std::uint32_t> filter_mask_;  // of the chunk in the dataset
+};
+
+// Keeps the codecs that were used lately.
+class ChunkCodecs {
+ public:
+  ChunkCodec& find(const TypePointer& type, ByteSpan filters, Indices chunk_dims);
+
+ private:
+  std::map<std::tuple<const Type*, Bytes, std::vector<Index>>, ChunkCodec> codecs_;
+};
+
+}  // namespace volstream::h5

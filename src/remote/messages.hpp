@@ -1,0 +1,60 @@
+// The bodies of a relay's messages, other than steps. Each decode throws Fault::kDamaged for malformed bytes.
+#pragma once
+
+#include "remote/type_codec.hpp"
+#include "subscriber/subscriber.hpp"
+
+namespace volstream::remote {
+
+using subscriber::Place;
+using subscriber::Subscription;
+using subscriber::WriterState;
+
+// What kArrange does with its subscriptions.
+enum class Arrangement : std::uint8_t {
+  kSubscribe,  // as Subscriber::subscribe
+  kAdd,        // adds them as they are
+  kReplace,    // the same, and forgets all others
+};
+
+void encode_optional(Encoder& out, std::optional<std::uint64_t> value);
+std::optional<std::uint64_t> decode_optional(Decoder& in);
+inline std::uint64_t decode_step_number(Decoder& in) { return in.at_most(4 * subscriber::kMaxStep); }
+inline WriterState decode_state(Decoder& in) {
+  return WriterState(in.at_most(std::uint64_t(WriterState::kCrashed)));
+}
+
+// The group and the adapter are left out.
+void encode_options(Encoder& out, const subscriber::Options& options);
+subscriber::Options decode_options(Decoder& in);
+
+void encode_place(Encoder& out, const Place& place);
+Place decode_place(Decoder& in);
+
+void encode_subscriptions(Encoder& out, std::span<const Subscription> subscriptions, TypeCodec& types);
+std::vector<Subscription> decode_subscriptions(Decoder& in, TypeCodec& types);
+// Throws Fault::kUnsupported if one reader may not have both. A later one replaces one with the same pattern.
+void check_limits(const subscriber::Subscriptions& held, std::span<const Subscription> added,
+                  TypeCodec& types);
+
+// One commit of a file, for the reads that follow.
+struct Version {
+  std::uint64_t commits = 0;
+  std::uint64_t steps = 0;
+  std::uint64_t size = 0;
+
+  void encode(Encoder& out) const;
+  static Version decode(Decoder& in);
+};
+
+enum class FileKind : std::uint8_t {
+  kMissing,
+  kStreamOnly,  // a live stream with no file
+  kPlain,       // a file with no journal
+  kJournaled,
+};
+
+inline constexpr std::uint64_t kMaxReadBytes = 4 << 20;
+inline constexpr std::uint64_t kMaxListedCommits = 4096;
+
+}  // namespace volstream::remote

@@ -1,0 +1,315 @@
+#include "remote/remote_subscriber.hpp"
+
+#include "subscriber/group.hpp"
+
+namespace volstream::remote {
+namespace {
+
+using net::Frame;
+using net::Verb;
+
+// A timeout means that the relay has no step, so it is asked. This is how long its answer is waited for.
+constexpr auto kPollPatience = std::chrono::seconds(1);
+constexpr std::uint64_t kMaxAttachPauseMs = 100;
+
+Encoder of_number(std::uint64_t number) {
+  Encoder out;
+  out.varint(number);
+  return out;
+}
+
+}  // namespace
+
+RemoteSubscriber::RemoteSubscriber(const net::Address& address, std::vector<std::string> tokens,
+                                   subscriber::Options options)
+    : Subscriber(address.text(), std::move(options)),
+      decoder_(subscriptions_, type_codec_, net::kMaxAnswerBytes),
+      all_subscriptions_(encoded({})),
+      client_(address, std::move(tokens), options_.reopen, [this] { restore(); }) {
+  client_.allocate = [pool = pool_](Frame& frame, std::size_t size) {
+    auto memory = std::make_shared<subscriber::StepMemory>(pool);
+    frame.body = memory->bytes(size);
+    frame.owner = std::move(memory);
+  };
+}
+
+bool RemoteSubscriber::attach(const Deadline& deadline) {
+  const bool waits = !deadline.passed();
+  for (std::uint64_t pause_ms = 5;; pause_ms = std::min(2 * pause_ms, kMaxAttachPauseMs)) {
+    try {
+      // A session knows only the streams that its relay had when it began.
+      client_.start();
+      if (follow()) return true;
+      if (deadline.passed()) return false;
+    } catch (const net::Lost& lost) {
+      if (deadline.passed())
+        throw Error(Fault::kSystem, concat("no relay answers for '", path_, "': ", lost.what()),
+                    waits ? ETIMEDOUT : lost.error_number());
+    }
+    options_.from_first = true;
+    poll_until(deadline.or_at(Deadline::after_ms(pause_ms)), [] { return false; });
+  }
+}
+
+bool RemoteSubscriber::follow() {
+  Encoder out;
+  out.text(client_.relay().name);
+  encode_options(out, options_);
+  const Frame answer = client_.exchange(Verb::kFollow, out);
+  Decoder in(answer.body);
+  if (in.at_most(1) == 0) return false;
+  const auto stream = in.fixed<std::uint64_t>();
+  if (!joined_) place_.stream = stream;
+  options_.listening_since = decode_optional(in);
+  last_state_ = decode_state(in);
+  return true;
+}
+
+void RemoteSubscriber::restore() {
+  if (!follow()) {
+    if (options_.reopen) throw net::Lost(ENOENT, "the stream is not there yet");
+    fail_system(ENOENT, "the relay no longer has '", path_, "', so its steps from ", place_.step,
+                " on are lost");
+  }
+  if (joined_) arrange(Arrangement::kReplace, all_subscriptions_.bytes());
+  if (acknowledged_) client_.exchange(Verb::kAcknowledge, of_number(*acknowledged_));
+}
+
+Frame RemoteSubscriber::request(Verb verb, const Encoder& body) {
+  check_process();
+  return client_.request(verb, body);
+}
+
+Encoder RemoteSubscriber::encoded(std::span<const Subscription> subscriptions) {
+  Encoder out;
+  encode_subscriptions(out, subscriptions, type_codec_);
+  return out;
+}
+
+std::uint64_t RemoteSubscriber::arrange(Arrangement arrangement, ByteSpan subscriptions,
+                                        std::optional<std::uint64_t> from_step) {
+  Encoder out;
+  out.varint(std::uint64_t(arrangement));
+  out.text(options_.group);
+  out.fixed(subscriber::this_thread_id());
+  out.varint(joined_ ? 1 : 0);
+  if (joined_) encode_place(out, place_);
+  encode_optional(out, from_step);
+  out.raw(subscriptions);
+  // Whatever its answer is, the relay has gone back to that place.
+  const auto forget_run = [&] {
+    client_.pushed.clear();
+    has_asked_ = is_finishing_ = false;
+    polled_at_.reset();
+    unconfirmed_steps_ = 0;
+  };
+  Frame answer;
+  try {
+    answer = arrangement == Arrangement::kReplace ? client_.exchange(Verb::kArrange, out)
+                                                  : request(Verb::kArrange, out);
+  } catch (...) {
+    forget_run();
+    throw;
+  }
+  forget_run();
+  Decoder in(answer.body);
+  move_to(decode_place(in));
+  joined_ = true;
+  return decode_step_number(in);
+}
+
+void RemoteSubscriber::move_to(const Place& place) {
+  if (std::exchange(place_, place).stream == place.stream) return;
+  subscriptions_.apply_from_start();
+  all_subscriptions_ = encoded(subscriptions_.all());
+  schema_.reset();
+  acknowledged_.reset();
+}
+
+void RemoteSubscriber::join() {
+  check_process();
+  if (!joined_) arrange(Arrangement::kAdd, encoded({}).bytes());
+}
+
+std::uint64_t RemoteSubscriber::subscribe(std::vector<Subscription> subscriptions,
+                                          std::optional<std::uint64_t> from_step) {
+  check_process();
+  check_limits(subscriptions_, subscriptions, type_codec_);
+  for (const Subscription& subscription : subscriptions) h5::check_filters(subscription.filters);
+  const std::uint64_t first = arrange(Arrangement::kSubscribe, encoded(subscriptions).bytes(), from_step);
+  for (Subscription& subscription : subscriptions) {
+    subscription.from_step = first;
+    subscriptions_.add(std::move(subscription));
+  }
+  if (from_step) {
+    subscriptions_.apply_from_start();
+    ended_ = false;
+  }
+  all_subscriptions_ = encoded(subscriptions_.all());
+  return first;
+}
+
+void RemoteSubscriber::replace(Subscription subscription) {
+  check_limits(subscriptions_, {&subscription, 1}, type_codec_);
+  arrange(Arrangement::kAdd, encoded({&subscription, 1}).bytes());
+  subscriptions_.add(std::move(subscription));
+  all_subscriptions_ = encoded(subscriptions_.all());
+}
+
+RemoteSubscriber::Status RemoteSubscriber::status(bool asks_for_end) {
+  const Frame answer = request(Verb::kStatus, of_number(asks_for_end ? 1 : 0));
+  Decoder in(answer.body);
+  return {.steps = decode_step_number(in),
+          .state = last_state_ = decode_state(in),
+          .is_at_end = in.at_most(1) == 1};
+}
+
+bool RemoteSubscriber::is_at_end() {
+  if (ended_ || !joined_) return ended_;
+  const auto is_step = [](const Frame& frame) {
+    return frame.verb == Verb::kStep || frame.verb == Verb::kStepFailure;
+  };
+  return ended_ = std::ranges::none_of(client_.pushed, is_step) && status(true).is_at_end &&
+                  std::ranges::none_of(client_.pushed, is_step);
+}
+
+const h5::Schema& RemoteSubscriber::schema() {
+  if (ended_ && schema_ && schema_->first >= place_.step) return schema_->second;
+  const Frame answer = request(Verb::kSchema, of_number(schema_steps()));
+  Decoder in(answer.body);
+  const std::uint64_t steps = decode_step_number(in);
+  if (in.rest().empty() && schema_) return schema_->second;
+  return schema_.emplace(steps, h5::decode_schema(in, [&] { return type_codec_.decode(in); })).second;
+}
+
+std::optional<subscriber::Subscriber::Notice> RemoteSubscriber::take_late_notice() {
+  if (has_taken_notice_) return std::nullopt;
+  join();
+  const Frame answer = request(Verb::kLateNotice);
+  has_taken_notice_ = true;
+  Decoder in(answer.body);
+  if (in.rest().empty()) return std::nullopt;
+  return Notice{.step = decode_step_number(in), .wall_time_ns = in.fixed<std::uint64_t>()};
+}
+
+void RemoteSubscriber::acknowledge(std::uint64_t step) {
+  check_process();
+  if (place_.unfinished == step) finish();
+  step = std::min(step, subscriber::kMaxStep);
+  // The first makes the writer wait for this reader, so it must have arrived on return.
+  if (!acknowledged_) request(Verb::kAcknowledge, of_number(step));
+  acknowledged_ = std::max(acknowledged_.value_or(0), step);
+  confirm();
+}
+
+void RemoteSubscriber::finish() {
+  if (!place_.unfinished) return;
+  request(Verb::kFinish, of_number(*place_.unfinished));
+  place_.unfinished.reset();
+}
+
+void RemoteSubscriber::confirm() try {
+  if (client_.connection() == nullptr) return;
+  Encoder out = of_number(std::exchange(unconfirmed_steps_, 0));
+  encode_optional(out, acknowledged_);
+  client_.connection()->queue(Verb::kConfirm, out.bytes());
+  client_.connection()->flush();
+} catch (const net::Lost&) {  // NOLINT(bugprone-empty-catch): receiving meets it too, after what has arrived
+}
+
+bool RemoteSubscriber::take_signals(bool& is_answered) {
+  for (auto& pushed = client_.pushed; !pushed.empty() && !ended_; pushed.pop_front()) {
+    if (std::exchange(is_finishing_, false)) place_.unfinished.reset();
+    const Frame& frame = pushed.front();
+    Decoder in(frame.body);
+    if (frame.verb == Verb::kStep || frame.verb == Verb::kStepFailure) return true;
+    if (frame.verb == Verb::kNewStream) {
+      move_to({.stream = in.fixed<std::uint64_t>()});
+      continue;
+    }
+    if (frame.verb != Verb::kIdle && frame.verb != Verb::kEnd) Decoder::malformed();
+    has_asked_ = false;
+    polled_at_.reset();
+    if (frame.verb == Verb::kIdle) {
+      is_answered = in.at_most(1) == 1;
+    } else {
+      last_state_ = decode_state(in);
+      ended_ = true;
+    }
+  }
+  return false;
+}
+
+// False if nothing came in time.
+bool RemoteSubscriber::exchange_frames(const Deadline& deadline, bool& has_polled) {
+  net::Connection& connection = *client_.connection();
+  std::optional<Frame> frame = has_asked_ ? connection.receive(Deadline::now()) : std::nullopt;
+  if (!frame) {
+    // The relay moves on to the next writer only once this reader has all of the last one's steps.
+    if (options_.reopen && unconfirmed_steps_ > 0) confirm();
+    if (!has_asked_) {
+      Encoder out;
+      out.fixed(subscriber::this_thread_id());
+      connection.queue(Verb::kAsk, out.bytes());
+      has_asked_ = is_finishing_ = true;
+    }
+    const bool is_late = deadline.passed();
+    if (is_late && !polled_at_) {
+      connection.queue(Verb::kPoll);
+      polled_at_ = Clock::now();
+      has_polled = true;
+    }
+    connection.flush();
+    if (!is_late) {
+      frame = connection.receive(deadline);
+      if (!frame) return true;
+    } else {
+      const bool is_fresh = has_polled || connection.last_heard() < *polled_at_;
+      frame = connection.receive(
+          Deadline::at((is_fresh ? *polled_at_ : connection.last_heard()) + kPollPatience));
+      if (!frame) return false;
+    }
+  }
+  // Only a relay that is about to close sends an error unasked.
+  if (frame->verb == Verb::kFailure) client_.throw_failure(*frame);
+  client_.pushed.push_back(std::move(*frame));
+  return true;
+}
+
+bool RemoteSubscriber::wait(const Deadline& deadline) {
+  join();
+  for (bool has_polled = false;;) {
+    bool is_answered = false;
+    if (take_signals(is_answered)) return true;
+    // The answer to an earlier call's poll says nothing about now.
+    if (ended_ || (is_answered && has_polled) || !client_.connect(deadline)) return false;
+    try {
+      if (!exchange_frames(deadline, has_polled)) return false;
+    } catch (const net::Lost&) {
+      client_.drop();
+    }
+  }
+}
+
+std::shared_ptr<subscriber::Step> RemoteSubscriber::next(const Deadline& deadline) {
+  if (!wait(deadline)) return nullptr;
+  if (client_.pushed.front().verb == Verb::kStepFailure) {
+    const Frame failure = client_.pushed.front();
+    arrange(Arrangement::kAdd, encoded({}).bytes());
+    client_.throw_failure(failure);
+  }
+  auto step = std::make_shared<subscriber::Step>(pool_);
+  const StepNote note = decoder_.decode(client_.pushed.front().body, *step);
+  step->received = std::move(client_.pushed.front().owner);
+  client_.pushed.pop_front();
+  place_ = {.stream = place_.stream,
+            .step = note.next_step,
+            .missed = 0,
+            .has_delivered = true,
+            .unfinished = options_.group.empty() ? std::nullopt : std::optional(step->number)};
+  ++unconfirmed_steps_;
+  if (note.wants_confirmation || options_.acknowledge) confirm();
+  return step;
+}
+
+}  // namespace volstream::remote

@@ -1,0 +1,454 @@
+#include "subscriber/local_subscriber.hpp"
+
+#include "store/records.hpp"
+
+namespace volstream::subscriber {
+namespace {
+
+using Result = arena::Reader::Result;
+
+// How often a member looks whether another has left a step.
+constexpr std::uint64_t kGroupLookMs = 20;
+
+std::vector<std::string> patterns_of(std::span<const Subscription> subscriptions) {
+  std::vector<std::string> patterns;
+  patterns.reserve(subscriptions.size());
+  for (const Subscription& subscription : subscriptions) patterns.push_back(subscription.pattern);
+  return patterns;
+}
+
+}  // namespace
+
+LocalSubscriber::LocalSubscriber(const std::string& path, Options options)
+    : Subscriber(real_path(path), std::move(options)),
+      builder_(subscriptions_, types_, options_.is_relayed),
+      pool_(std::make_shared<BufferPool>()) {}
+
+bool LocalSubscriber::try_attach() {
+  const auto address = arena::find_writer(path_);
+  if (address && address->socket.empty()) return false;
+  auto live = address ? arena::Reader::connect(path_, *address) : nullptr;
+  std::unique_ptr<History> history;
+  if (!address || address->stored) {
+    // A writer that started meanwhile may have been replacing what we looked at.
+    const auto raced = [&] { return !address && arena::find_writer(path_); };
+    try {
+      history = History::open(path_, types_);
+    } catch (const Error&) {
+      if (!raced()) throw;
+    }
+    if (!history || raced()) return false;
+  } else if (!live) {
+    return false;
+  }
+  live_ = std::move(live);
+  past_.reset();
+  history_ = std::move(history);
+  place_.stream = history_ ? history_->id() : store::record_checksum(bytes_of(address->socket), 0);
+  if (options_.is_relayed) set_away(false);
+  return true;
+}
+
+bool LocalSubscriber::attach(const Deadline& deadline) {
+  const auto attached = [&] {
+    if (try_attach()) return true;
+    const auto status = Paths().stat(path_);
+    options_.from_first |= !status || status->st_size == 0;
+    return false;
+  };
+  // A writer that is starting is as good as there.
+  if (!poll_until(deadline, attached) && !(arena::find_started_writer(path_) && attached())) return false;
+  state();
+  if (!options_.listening_since) options_.listening_since = steps();
+  return true;
+}
+
+std::uint64_t LocalSubscriber::steps() {
+  if (live_ && (!history_ || !live_->writer_is_gone())) return live_->next_step();
+  return history_ ? stored_steps_ = history_->steps() : end_step_;
+}
+
+WriterState LocalSubscriber::state() {
+  check_process();
+  return last_state_ = find_state();
+}
+
+WriterState LocalSubscriber::find_state() {
+  if (live_ && !live_->writer_is_gone()) return WriterState::kLive;
+  if (live_) return live_->writer_closed() ? WriterState::kClosed : WriterState::kCrashed;
+  if (writer_end_ && (!options_.reopen || !history_)) return *writer_end_;
+  return history_->writer_state();
+}
+
+std::uint64_t LocalSubscriber::join(std::span<const std::string> patterns, bool as_subscriber,
+                                    std::uint64_t from_step) {
+  if (live_ && options_.acknowledge) live_->acknowledge(0);
+  const auto answer = live_ ? live_->join(patterns, as_subscriber, from_step) : std::nullopt;
+  const auto joined = answer.value_or(arena::Reader::Joined{});
+  const bool is_live = answer || (!live_ && history_ && history_->writer_state() == WriterState::kLive);
+  // With no file, a step that had already begun lacks what was not yet wanted.
+  std::uint64_t first = 0;
+  if (!history_) {
+    first = answer ? joined.captured_step : steps();
+  } else if (is_live) {
+    first = answer ? joined.next_step : steps();
+  }
+  if (std::exchange(joined_, true) || from_step != arena::kNever) return first;
+
+  if (!history_) {
+    skip_to(first);
+    if (!options_.from_first) place_.missed = 0;
+  } else if (!is_live || options_.from_first) {
+    first = 0;
+    move_to(options_.from_first ? 0 : history_->first_step());
+  } else {
+    // A reader that only listens for steps has done so since it opened the file.
+    move_to(as_subscriber ? first : options_.listening_since.value());
+  }
+  if (is_live && !options_.from_first && place_.step > 0) {
+    if (history_) {
+      late_notice_ = {place_.step - 1, 0};
+    } else if (joined.next_step > 0) {
+      late_notice_ = {joined.next_step - 1, joined.last_wall_time_ns};
+    }
+  }
+  return first;
+}
+
+void LocalSubscriber::join_to_listen() {
+  if (joined_) return;
+  if (options_.group.empty()) {
+    join({}, false);
+  } else {
+    subscribe({}, std::nullopt);
+  }
+}
+
+std::optional<Subscriber::Notice> LocalSubscriber::take_late_notice() {
+  check_process();
+  join_to_listen();
+  auto notice = std::exchange(late_notice_, std::nullopt);
+  if (notice && history_ && notice->step >= history_->first_step()) {
+    std::pmr::monotonic_buffer_resource memory;
+    manifest::Manifest heading;
+    Decoder in(history_->seek(notice->step));
+    heading.decode_heading(in, memory);
+    notice->wall_time_ns = heading.wall_time_ns;
+  }
+  return notice;
+}
+
+std::uint64_t LocalSubscriber::subscribe(std::vector<Subscription> subscriptions,
+                                         std::optional<std::uint64_t> from_step) {
+  check_process();
+  if (group_ && from_step)
+    fail(Fault::kArgument, "a member of the group '", options_.group, "' cannot move to another step");
+  if (group_ || options_.group.empty()) return add(std::move(subscriptions), from_step);
+  enter_group([&](std::optional<std::uint64_t> oldest) {
+    add(std::move(subscriptions), oldest ? oldest : from_step);
+    subscriptions_.apply_from_start();
+    return place_.step;
+  });
+  return 0;
+}
+
+void LocalSubscriber::enter_group(const Group::Start& start) {
+  group_ = std::make_unique<Group>(path_, place_.stream, options_.group, start);
+}
+
+std::uint64_t LocalSubscriber::add(std::vector<Subscription> subscriptions,
+                                   std::optional<std::uint64_t> from_step) {
+  if (from_step) from_step = std::min(*from_step, kMaxStep);
+  if (live_ && from_step) live_->advance(*from_step);
+  captured_step_ =
+      join(patterns_of(subscriptions), !options_.only_listens, from_step.value_or(arena::kNever));
+  // With a file, a reader that has not started gets every path from its first step.
+  const std::uint64_t first =
+      history_ && !place_.has_delivered && !subscriptions_.empty() ? 0 : captured_step_;
+  for (Subscription& subscription : subscriptions) {
+    subscription.from_step = first;
+    subscriptions_.add(std::move(subscription));
+  }
+  if (!from_step) return first;
+  late_notice_.reset();
+  place_.missed = 0;
+  go_back_to(*from_step);
+  subscriptions_.apply_from_start();
+  return 0;
+}
+
+void LocalSubscriber::resume(const std::optional<Place>& place, std::vector<Subscription> subscriptions) {
+  if (!place) return join_to_listen();
+  const bool is_anew = place->stream != place_.stream;
+  if (is_anew && !options_.reopen)
+    fail(Fault::kForeign, "the stream has been made anew, so its steps from ", place->step, " on are gone");
+  const Place at = is_anew ? Place{.stream = place_.stream} : *place;
+  const auto rejoin = [&](std::optional<std::uint64_t> oldest) {
+    const std::uint64_t step = std::min(oldest.value_or(at.step), kMaxStep);
+    go_back_to(step);
+    if (live_) live_->advance(step);
+    if (!joined_ || !subscriptions.empty())
+      join(patterns_of(subscriptions), !subscriptions.empty() && !options_.only_listens, step);
+    return step;
+  };
+  if (group_ || options_.group.empty()) {
+    rejoin(std::nullopt);
+  } else {
+    enter_group(rejoin);
+  }
+  for (Subscription& subscription : subscriptions) subscriptions_.add(std::move(subscription));
+  if (is_anew) subscriptions_.apply_from_start();
+  place_.missed = at.missed;
+  place_.has_delivered = at.has_delivered;
+  if (group_ && place_.unfinished != at.unfinished) {
+    group_->leave();
+    const bool regained = at.unfinished && group_->claim({.was_left = true}, *at.unfinished, thread());
+    place_.unfinished = regained ? at.unfinished : std::nullopt;
+  }
+  set_unconfirmed(arena::kNever);
+}
+
+void LocalSubscriber::set_unconfirmed(std::uint64_t step) {
+  unconfirmed_ = step;
+  report();
+}
+
+void LocalSubscriber::set_away(bool away) {
+  if (live_) live_->set_standing(away ? arena::Standing::kAway : arena::Standing::kRelayed);
+  if (!away || !group_) return;
+  group_->leave();
+  place_.unfinished.reset();
+}
+
+const h5::Schema& LocalSubscriber::schema() {
+  check_process();
+  const std::uint64_t count = steps();
+  if (schema_ && schema_->first == count && count > 0) return schema_->second;
+  if (history_) return schema_.emplace(count, history_->schema()).second;
+  if (const auto bytes = live_ ? live_->schema() : std::nullopt) {
+    Decoder in(*bytes);
+    return schema_.emplace(count, h5::decode_schema(in, [&] { return types_.decode(in.counted()); })).second;
+  }
+  return schema_ ? schema_->second : schema_.emplace().second;
+}
+
+void LocalSubscriber::report() {
+  if (!live_) return;
+  if (!history_) live_->keep_from(std::min(unconfirmed_, offer_.oldest));
+  if (options_.acknowledge) live_->acknowledge(std::min(unconfirmed_, std::max(place_.step, offer_.fresh)));
+}
+
+void LocalSubscriber::move_to(std::uint64_t step) {
+  const std::uint64_t ahead = (options_.shard + options_.shards - step % options_.shards) % options_.shards;
+  place_.step = step + ahead;
+  report();
+}
+
+void LocalSubscriber::go_back_to(std::uint64_t step) {
+  if (past_) live_ = std::move(past_);
+  unbuilt_.reset();
+  ended_ = false;
+  move_to(step);
+}
+
+// Moves on, and counts the steps that this reader should have had.
+void LocalSubscriber::skip_to(std::uint64_t step) {
+  move_to(place_.step);
+  if (step <= place_.step) return;
+  const std::uint64_t before = place_.step;
+  move_to(step);
+  place_.missed += (place_.step - before) / options_.shards;
+  unbuilt_.reset();
+}
+
+std::uint64_t LocalSubscriber::allowed_lag() const {
+  return options_.latest ? 1 : (live_ ? live_->discard_beyond() : arena::kNever);
+}
+
+void LocalSubscriber::skip_ahead() {
+  const std::uint64_t lag = allowed_lag();
+  if (lag == arena::kNever) return;
+  const std::uint64_t newest = std::min(live_ ? live_->next_step() : steps(), end_step_);
+  const std::uint64_t kept = options_.latest ? options_.shards : lag;
+  if (newest > kept) skip_to(newest - kept);
+}
+
+void LocalSubscriber::lose_writer() {
+  writer_end_ = state();
+  // A writer can die between committing a step and telling of it.
+  end_step_ = live_->next_step() + (history_ && writer_end_ == WriterState::kCrashed ? 1 : 0);
+  if (!history_) schema();
+  if (history_ && options_.reopen) end_step_ = arena::kNever;
+  if (!history_ && (group_ || options_.is_relayed)) past_ = std::move(live_);
+  live_.reset();
+}
+
+bool LocalSubscriber::has_stored_step() {
+  return history_ && place_.step < end_step_ &&
+         (place_.step < stored_steps_ || place_.step < (stored_steps_ = history_->steps()));
+}
+
+// True if a new writer has been joined, or the file has been made anew.
+bool LocalSubscriber::try_reopen() {
+  if (unconfirmed_ != arena::kNever) return false;
+  const auto address = arena::find_writer(path_);
+  if (address && address->socket.empty()) return false;
+  const bool was_stored = history_ != nullptr;
+  const std::uint64_t stream = place_.stream;
+  if (!address && was_stored && history_->is_current()) return false;
+  if ((!address && !was_stored) || !try_attach()) return false;
+  schema_.reset();
+  writer_end_.reset();
+  end_step_ = arena::kNever;
+  stored_steps_ = 0;
+  if (place_.stream != stream) {
+    subscriptions_.apply_from_start();
+    place_.step = 0;
+    offer_ = {};
+  }
+  const std::uint64_t first = join(subscriptions_.patterns(), !subscriptions_.empty());
+  skip_to(history_ || group_ ? 0 : first);
+  return live_ != nullptr;
+}
+
+bool LocalSubscriber::wait(const Deadline& deadline) {
+  finish();
+  return await(deadline);
+}
+
+bool LocalSubscriber::await(const Deadline& deadline) {
+  check_process();
+  join_to_listen();
+  return group_ ? await_offer(deadline) : await_own(deadline);
+}
+
+bool LocalSubscriber::await_offer(const Deadline& deadline) {
+  for (;;) {
+    if (group_->stream() != place_.stream) enter_group([](auto) { return 0; });
+    offer_ = group_->look(thread());
+    if (offer_.step != place_.step) go_back_to(offer_.step);
+    const Deadline look_again =
+        offer_.may_change ? deadline.or_at(Deadline::after_ms(kGroupLookMs)) : deadline;
+    if (await_own(look_again)) {
+      if (group_->stream() == place_.stream) return true;
+      continue;
+    }
+    // The stream's end is the group's only once no step can be left any more.
+    if (ended_ && !offer_.may_change) return false;
+    ended_ = false;
+    if (deadline.passed()) return false;
+    look_again.sleep(std::chrono::milliseconds(kGroupLookMs));
+  }
+}
+
+bool LocalSubscriber::await_own(const Deadline& deadline) {
+  while (!ended_) {
+    if (unbuilt_) return true;
+    if (live_) {
+      live_->advance(place_.step);
+      const Result result = live_->wait_for(place_.step, deadline);
+      if (result != Result::kEnded) return result != Result::kTimeout;
+      lose_writer();
+    }
+    bool ready = false;
+    const bool settled = poll_until(deadline, [&] {
+      if (options_.reopen) {
+        // What the last writer left is read first, while it is still there.
+        ready = history_ && history_->is_current() && has_stored_step();
+        return ready || try_reopen();
+      }
+      // The writer's end is looked at first, so that no step can be committed after the last look for one.
+      const bool gone = !has_stored_step() && state() != WriterState::kLive;
+      ready = has_stored_step();
+      if (!ready && gone && !writer_end_) writer_end_ = state();
+      ended_ = !ready && gone;
+      return ready || ended_;
+    });
+    if (ready || !settled) return ready;
+  }
+  return false;
+}
+
+std::shared_ptr<Step> LocalSubscriber::try_step() {
+  if (!unbuilt_) {
+    auto step = std::make_shared<Step>(pool_);
+    step->number = place_.step;
+    if (live_ && live_->take(place_.step, Deadline::now(), step->message) == Result::kTaken) {
+      unbuilt_ = std::move(step);
+    } else {
+      if (!history_) return nullptr;
+      builder_.build_stored(*step, *history_);
+      return step;
+    }
+  }
+  if (builder_.build_live(*unbuilt_, history_.get())) return std::move(unbuilt_);
+  if (place_.step < captured_step_) return nullptr;
+  warn("step ", place_.step, " of '", path_,
+       "' is skipped: it wrote a subscribed path under another name, and there is no file to read that from");
+  return nullptr;
+}
+
+// Null if the step is lost, and then this has moved past it.
+std::shared_ptr<Step> LocalSubscriber::take_step() {
+  const std::uint64_t unconfirmed = unconfirmed_;
+  if (options_.is_relayed) set_unconfirmed(std::min(unconfirmed, place_.step));
+  std::uint64_t resume = place_.step + 1;
+  try {
+    if (auto step = try_step()) return step;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::kNotFound || !history_ || place_.step >= history_->first_step()) throw;
+    resume = history_->first_step();
+  }
+  unconfirmed_ = unconfirmed;
+  if (!group_) {
+    skip_to(resume);
+    return nullptr;
+  }
+  place_.missed += 1 + group_->skip_to(resume);
+  group_->finish();
+  return nullptr;
+}
+
+std::shared_ptr<Step> LocalSubscriber::next(const Deadline& deadline) {
+  while (wait(deadline)) {
+    const std::uint64_t waited_for = place_.step;
+    const std::uint64_t missed = place_.missed;
+    if (!offer_.was_left) skip_ahead();
+    const bool is_there = place_.step == waited_for || await_own(deadline);
+    if (group_ && !(is_there && group_->claim(offer_, place_.step, thread()))) {
+      place_.missed = missed;
+      continue;
+    }
+    if (!is_there) break;
+    std::shared_ptr<Step> step;
+    try {
+      step = take_step();
+    } catch (...) {
+      if (group_) group_->leave();
+      throw;
+    }
+    if (!step) continue;
+    if (options_.only_listens) step->written_paths = builder_.written_paths();
+    step->missed = std::exchange(place_.missed, 0);
+    place_.has_delivered = true;
+    if (group_) place_.unfinished = place_.step;
+    move_to(place_.step + 1);
+    return step;
+  }
+  return nullptr;
+}
+
+void LocalSubscriber::finish() {
+  if (!place_.unfinished) return;
+  check_process();
+  group_->finish();
+  place_.unfinished.reset();
+}
+
+void LocalSubscriber::acknowledge(std::uint64_t step) {
+  check_process();
+  if (place_.unfinished == step) finish();
+  if (live_) live_->acknowledge(std::min(step, kMaxStep) + 1);
+}
+
+}  // namespace volstream::subscriber
