@@ -127,6 +127,7 @@ void capture_write(Object& object, Record record) {
                 "cannot flush a dataset");
     }
     const VariablePointer& variable = variable_of(*stream, object);
+    if (variable && stream->flush_order() != nullptr) stream->flush_order()->changed(variable);
     if (variable && stream->capture() != nullptr) record(*stream->capture(), variable);
   };
   if (stream->is_stored()) {
@@ -187,6 +188,7 @@ herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* 
   if (call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr) < 0) return -1;
   if (grows || shrinks) {
     std::ranges::copy(dims, variable->extent.dims.begin());
+    if (FlushOrder* order = stream.flush_order()) order->changed(variable);
     if (grows) variable->extended_serial = stream.step_serial();
     if (shrinks && stream.capture() != nullptr) stream.capture()->shrink(*variable);
     if (Catalog* catalog = stream.catalog()) catalog->resized(variable);

@@ -84,7 +84,7 @@ herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, 
       return call_under<H5VLfile_specific>(bare_file(wrapper), args, transfer, nullptr);
     Object& object = current(wrapper);
     const herr_t result = call_under<H5VLfile_specific>(object.under, args, transfer, nullptr);
-    if (args->op_type == H5VL_FILE_FLUSH) return after_flush(object, result);
+    if (args->op_type == H5VL_FILE_FLUSH) return after_flush(object, result, true);
     if (args->op_type == H5VL_FILE_REOPEN && result >= 0) {
       *args->args.reopen.file = wrap_reopened(*object.file, *args->args.reopen.file);
     }
@@ -119,6 +119,17 @@ herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void*
     file_for_new_id = nullptr;
     if (args->op_type == H5VL_NATIVE_FILE_POST_OPEN) return finish_opening(object, args, transfer);
     const auto native = [&] { return forward<H5VLfile_optional>(wrapper, args, transfer, request); };
+    if (const auto stream = object.file->stream;
+        stream && args->op_type == H5VL_NATIVE_FILE_START_SWMR_WRITE) {
+      if (stream->in_explicit_step()) {
+        fail(Fault::kState, "SWMR write mode cannot start inside a step of '", stream->path(),
+             "'; end the step first");
+      }
+      stream->check_health();
+      if (native() < 0) return -1;
+      stream->start_swmr();
+      return 0;
+    }
     const bool changes =
         args->op_type == H5VL_NATIVE_FILE_FORMAT_CONVERT || args->op_type == H5VL_NATIVE_FILE_INCR_FILESIZE;
     return changes ? change(object, native) : native();

@@ -103,7 +103,7 @@ herr_t iterating(const Object& object, Iterate iterate) {
 
 herr_t close_object(void* wrapper, hid_t transfer, void** request);
 // H5Dflush, H5Oflush and the like, once the native call has been made.
-herr_t after_flush(Object& object, herr_t result);
+herr_t after_flush(Object& object, herr_t result, bool whole_file = false);
 // H5Drefresh and the like. False if it is left to the connector below.
 bool refresh_file(void* wrapper);
 

@@ -23,16 +23,22 @@ herr_t close_object(void* wrapper, hid_t transfer, void** /*request*/) {
   return 0;
 }
 
-herr_t after_flush(Object& object, herr_t result) {
+herr_t after_flush(Object& object, herr_t result, bool whole_file) {
   // A forked child has changed nothing, but libraries flush as they close what it has inherited.
-  if (Stream* stream = result >= 0 ? stream_of(object) : nullptr; stream != nullptr && !stream->is_forked())
+  Stream* stream = result >= 0 ? stream_of(object) : nullptr;
+  if (stream == nullptr || stream->is_forked()) return result;
+  if (whole_file || stream->flush_order() == nullptr) {
     stream->flushed();
+  } else {
+    stream->flushed_object(object.under.type == H5I_DATASET ? variable_of(*stream, object) : nullptr);
+  }
   return result;
 }
 
 bool refresh_file(void* wrapper) {
   OpenFile& file = *as_it_is(wrapper).file;
-  if (!file.position) return false;
+  // A file that was opened as it is may have a stock SWMR writer.
+  if (!file.position || !file.position->medium()) return false;
   file.position->refresh(file);
   current(wrapper);
   return true;

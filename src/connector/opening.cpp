@@ -46,6 +46,7 @@ Object* adopt(const std::shared_ptr<OpenFile::Recipe>& recipe, hid_t connector, 
     file->stream = plan.stream;
     if (plan.starts_stream) {
       plan.stream->start(*file);
+      if ((recipe->flags & H5F_ACC_SWMR_WRITE) != 0) plan.stream->start_swmr();
     } else if (plan.stream) {
       plan.stream->add(*file);
     }

@@ -103,8 +103,7 @@ void Position::end_step(const OpenFile& file) {
 }
 
 void Position::refresh(OpenFile& file) {
-  // A file that was opened as it is holds HDF5's lock, so it has no writer. An iteration must see one step.
-  if (!current_ || file.iterations > 0) return;
+  if (file.iterations > 0) return;  // an iteration must see one step
   spare(file).seek_newest();
   enter_spare(file);
   const std::uint64_t steps = current_->snapshot->state().steps;

@@ -57,10 +57,13 @@ void before_extending(Stream& stream, const Variable& variable) {
 void after_writing(Stream& stream, const VariablePointer& variable) {
   const StepRules* rules = stream.rules();
   if (rules == nullptr) return;
+  FlushOrder* order = stream.flush_order();
   if (!rules->after_writing.empty()) {
     const std::vector<std::string>& paths = paths_of(stream, *variable);
-    if (std::ranges::find_first_of(paths, rules->after_writing) != paths.end())
-      return stream.end_automatic_step();
+    if (std::ranges::find_first_of(paths, rules->after_writing) != paths.end()) {
+      if (order == nullptr || order->wrote_last(variable)) stream.end_automatic_step();
+      return;
+    }
   }
   if (Advisor* advisor = stream.advisor()) {
     advisor->wrote(variable);

@@ -194,8 +194,8 @@ void Stream::throw_failure() const {
     std::rethrow_exception(failure_ ? failure_ : medium_->failure());
   } catch (const Error& error) {
     throw Error(error.fault(),
-                concat(error.what(), "; '", path_,
-                       "' takes no more changes until H5Fabort_step takes it back to its last commit"),
+                concat(error.what(), "; '", path_, "' takes no more changes until ",
+                       flush_order_ ? "closing it" : "H5Fabort_step", " takes it back to its last commit"),
                 error.error_number());
   }
 }
@@ -254,6 +254,7 @@ void Stream::commit_unnumbered() {
   }
   capture_->clear();
   publisher_->abandon();
+  if (flush_order_) flush_order_->clear();
   changed_ = structure_changed_ = false;
 }
 
@@ -281,6 +282,7 @@ void Stream::commit(bool flush) {
   publisher_->publish(wall_time_ns);
   ++steps_;
   capture_->clear();
+  if (flush_order_) flush_order_->clear();
   changed_ = structure_changed_ = in_step_ = false;
   wall_time_ns_ = 0;
   logical_ids_.clear();
@@ -313,19 +315,48 @@ void Stream::end_automatic_step() {
 }
 
 void Stream::flushed() {
+  if (flush_order_) flush_order_->flushed_file();
+  after_flush(true, flush_order_ && flush_order_->due_after());
+}
+
+void Stream::flushed_object(const VariablePointer& dataset) {
+  if (in_step_ || !changed_) return after_flush(true, false);
+  after_flush(flush_order_->flushed(dataset), dataset && dataset == flush_order_->due_after());
+}
+
+void Stream::start_swmr() {
+  if (!writer_ || flush_order_) return;
+  if (settings_.rules.enabled) end_automatic_step();
+  changed_ = true;  // the superblock has
+  commit_unnumbered();
+  try {
+    writer_->write_through();
+  } catch (const std::exception&) {
+    latch_failure();
+  }
+  flush_order_ = std::make_unique<FlushOrder>();
+  check_health();
+}
+
+void Stream::after_flush(bool may_end_step, bool is_due) {
   check_health();
   if (in_step_) return;
   if (settings_.rules.enabled) {
     if (advisor_) advisor_->flushed();
     // Under another rule, a flush may fall in the middle of a step.
-    if (settings_.rules.on_flush) end_automatic_step();
-  } else {
+    if (is_due || (settings_.rules.on_flush && may_end_step)) end_automatic_step();
+  } else if (may_end_step) {
     commit_unnumbered();
   }
 }
 
 void Stream::abort_step() {
   if (origin_.forked()) throw_failure();
+  if (flush_order_) {
+    fail(Fault::kState, "a step of '", path_,
+         "' cannot be aborted in SWMR write mode, since stock readers may have seen it; end it, or close the "
+         "file to go back to the last commit");
+  }
   if (!in_step_ && !failure_ && !medium_->failure())
     fail(Fault::kState, "'", path_, "' has no open step to abort");
   if (changed_ || failure_ || medium_->failure()) {
@@ -410,6 +441,7 @@ void Stream::prepare_to_close() noexcept {
 }
 
 void Stream::close_store(bool discard, std::uint64_t steps_before) {
+  if (discard && writer_->writes_through()) writer_->end_write_through();
   if (discard) writer_->abort();
   clear_write_flags();
   writer_->commit();

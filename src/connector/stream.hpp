@@ -6,6 +6,7 @@
 #include "connector/advisor.hpp"
 #include "connector/capture.hpp"
 #include "connector/catalog.hpp"
+#include "connector/flush_order.hpp"
 #include "connector/settings.hpp"
 #include "driver/medium.hpp"
 
@@ -75,6 +76,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void begin_change(bool structural = true) {
     check_health();
     if (found_at_ns_) commit_found_file();
+    if (flush_order_ && flush_order_->due_after()) end_automatic_step();
     if (advisor_) advisor_->before_change();
     changed_ = true;
     structure_changed_ |= structural;
@@ -87,6 +89,12 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   // The application has flushed the file or one of its objects.
   void flushed();
+  // The same for one object in SWMR write mode. `dataset` is null unless it is a dataset.
+  void flushed_object(const VariablePointer& dataset);
+  // Native HDF5 is now in SWMR write mode. What came before is committed, since readers expect to find it.
+  void start_swmr();
+  // Null unless it is in that mode, with a file.
+  [[nodiscard]] FlushOrder* flush_order() const { return flush_order_.get(); }
   // Ends an automatic step, if anything has changed.
   void end_automatic_step();
 
@@ -128,6 +136,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // The part of a commit that needs HDF5.
   void describe_changes();
   void commit_found_file();
+  void after_flush(bool may_end_step, bool is_due);
   void commit_unnumbered();
   void commit(bool flush);
   void prepare_to_close() noexcept;
@@ -154,6 +163,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Variables variables_;
   std::optional<Capture> capture_;
   std::unique_ptr<Advisor> advisor_;
+  std::unique_ptr<FlushOrder> flush_order_;
   std::vector<Opening*> openings_;
   std::uint64_t file_number_ = 0;
   std::vector<Named*> unresolved_;

@@ -34,6 +34,7 @@ struct Variable {
 
   std::uint64_t created_serial = 0;
   std::uint64_t extended_serial = 0;
+  bool skips_flushes = false;  // a SWMR writer has changed it and gone on without flushing it
 };
 
 using VariablePointer = std::shared_ptr<Variable>;

@@ -28,9 +28,11 @@ class Writer {
   // Refused while it writes through.
   void abort();
 
-  // From now until it is closed, the file follows every write, and other software may lock it for reading.
-  // Everything must have been committed. After a call has then thrown, only read() and close() may be used.
+  // From now on the file follows every write, and other software may lock it for reading.
+  // Everything must have been committed. After a call has then thrown, it must be closed or leave the mode.
   void write_through();
+  // Takes the file back to the last commit, and leaves the mode.
+  void end_write_through();
   [[nodiscard]] bool writes_through() const { return through_ != nullptr; }
 
   // Returns once the file holds every commit.
@@ -68,7 +70,6 @@ class Writer {
   void follow_checkpoints();
   void drop_changes();
   void drop_uncommitted();
-  void end_write_through();
   void finish_write_through();
 
   Options options_;

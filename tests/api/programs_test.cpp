@@ -308,6 +308,25 @@ TEST_F(StoredPrograms, AProgramOfAsynchronousCallsSeesWhatItDoesNativelyAndMakes
   EXPECT_EQ(acquire(reader).paths, (Paths{{"/x", cells(iota(3), 3)}}));
 }
 
+TEST_F(StoredPrograms, SwmrModeStartsBetweenStepsAndClosingTakesAnOpenStepBack) {
+  const Id list = access();
+  H5Pset_libver_bounds(list, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST);
+  Id file = H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, list);
+  Id x = growing(file, "x");
+  in_step(file, [&] {
+    append(x, {1});
+    EXPECT_REFUSED(H5Fstart_swmr_write(file), "end the step first");
+  });
+  ASSERT_OK(H5Fstart_swmr_write(file));
+  in_step(file, [&] { append(x, {2}); });
+  ASSERT_OK(H5Fbegin_step(file, 0, nullptr, 0));
+  append(x, {3});
+  ASSERT_OK(H5Dflush(x));
+  x.close();
+  file.close();
+  EXPECT_EQ(read(open_natively(), "x"), (Ints{1, 2}));
+}
+
 TEST_F(StoredPrograms, AnOldStepCanBeCopiedIntoANewOne) {
   const Id file = create_counting(3);
   const Id past = open();
