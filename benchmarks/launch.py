@@ -38,6 +38,7 @@ class Run:
     replay: bool = False  # the readers start after the writer has gone
     python_writer: bool = False
     python_reader: bool = False
+    under_connector: tuple[str, ...] = ()  # roles that know nothing of it, and get it from `h5stream run`
 
     @property
     def keeps_file(self) -> bool:
@@ -103,6 +104,7 @@ class Launcher:
         in_python = run.python_writer if role == "writer" else run.python_reader
         script = Path(__file__).with_name("python_role.py")
         return [
+            *([str(self.binary.with_name("h5stream")), "run", "--"] if role in run.under_connector else []),
             *([sys.executable, str(script)] if in_python else [str(self.binary)]),
             role,
             run.transport,

@@ -129,6 +129,28 @@ def alone(plan: Plan) -> Table:
     return table
 
 
+def swmr(plan: Plan) -> Table:
+    table = Table("Steps per second of an unmodified SWMR writer that appends, and flushes the file")
+    cases = {
+        "Native, no reader": (0, ()),
+        "Under the connector, no reader": (0, ("writer",)),
+        "Native, stock reader": (1, ()),
+        "Under the connector, stock reader": (1, ("writer",)),
+        "Under the connector, reader too": (1, ("writer", "reader")),
+    }
+    for workload in plan.workloads if "swmr" in plan.transports else []:
+        runs = {
+            case: Run("swmr", workload, readers=readers, under_connector=roles)
+            for case, (readers, roles) in cases.items()
+        }
+        rates = medians(plan.bench.compare(runs), lambda outcome: outcome.steps_per_s)
+        table.add_figures(workload.name, rates)
+        for readers in "no reader", "stock reader":
+            if times := _ratio(rates, f"Under the connector, {readers}", f"Native, {readers}"):
+                table.add_ratio(f"Connector / native, {readers}", workload.name, Cell(times))
+    return table
+
+
 def replay(plan: Plan) -> Table:
     table = Table("Steps per second reading a finished file from its first step, in the page cache")
     for workload in plan.workloads:
@@ -198,6 +220,7 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "latency": latency,
     "subscribers": subscribers,
     "alone": alone,
+    "swmr": swmr,
     "replay": replay,
     "memory": memory,
     "python-reader": python_reader,

@@ -28,6 +28,10 @@ store::Options options_for(SimulatedDisk& disk) {
   options.files = &disk;
   options.checkpoint_interval.reset();
   options.segment_log_bytes = 4096;
+  // An edit to the head can put the writer on another host, and a reader must then not wait in earnest.
+  const auto now_ns = std::make_shared<std::uint64_t>(std::uint64_t{1} << 60U);
+  options.now_ns = [now_ns] { return *now_ns; };
+  options.sleep = [now_ns](auto) { *now_ns += std::chrono::nanoseconds(std::chrono::seconds(25)).count(); };
   return options;
 }
 
@@ -48,15 +52,17 @@ void add_step(store::Writer& writer, std::uint64_t step) {
   writer.commit_step(builder.manifest());
 }
 
-std::unique_ptr<SimulatedDisk> make_journal(bool closed, std::uint64_t max_steps) {
+std::unique_ptr<SimulatedDisk> make_journal(bool closed, std::uint64_t max_steps, bool through = false) {
   SimulatedDisk disk;
   store::Options options = options_for(disk);
   options.retention.max_steps = max_steps;
   store::Writer writer(kPath, store::Writer::Mode::kExclusive, options);
   for (std::uint64_t step = 0; step < kSteps; ++step) {
     add_step(writer, step);
+    if (through && step == 2) writer.write_through();
     if (step % 3 == 1 && step + 2 < kSteps) writer.checkpoint();
   }
+  if (through) writer.write(0, Bytes(6000, std::byte{99}));  // an open step
   if (closed) writer.close();
   return disk.after_kill();
 }
@@ -192,8 +198,9 @@ void use_journal(SimulatedDisk& disk) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace volstream::testing;
-  static const std::array journals{make_journal(false, 0), make_journal(true, 0), make_journal(false, 4),
-                                   make_journal(true, 4)};
+  static const std::array journals{make_journal(false, 0),       make_journal(true, 0),
+                                   make_journal(false, 4),       make_journal(true, 4),
+                                   make_journal(false, 0, true), make_journal(false, 4, true)};
   if (size == 0) return -1;
   const auto disk = journals.at(data[0] % journals.size())->after_kill();
   apply_edits(*disk, std::as_bytes(std::span(data, size).subspan(1)));

@@ -20,7 +20,8 @@ def create(name, start="call"):
     if start == "create":
         access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         access.set_libver_bounds(h5py.h5f.LIBVER_LATEST, h5py.h5f.LIBVER_LATEST)
-        f = h5py.File(h5py.h5f.create(name.encode(), h5py.h5f.ACC_TRUNC | h5py.h5f.ACC_SWMR_WRITE, fapl=access))
+        flags = h5py.h5f.ACC_TRUNC | h5py.h5f.ACC_SWMR_WRITE
+        f = h5py.File(h5py.h5f.create(name.encode(), flags, fapl=access))
     else:
         f = h5py.File(name, "w", libver="latest")
     x = f.create_dataset("x", (0,), "i8", maxshape=(None,), chunks=(64,))

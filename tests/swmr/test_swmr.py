@@ -117,9 +117,8 @@ def test_a_reader_under_the_connector_sees_new_objects_and_strings(ours):
     writer, reader = ours(), ours()
     writer(f"create({FILE!r})")
     reader(f"follow({FILE!r})")
-    writer(
-        'f["new/notes"] = numpy.array(["é" * 5000, "b"], h5py.string_dtype()); f.attrs["who"] = "me"; f.flush()'
-    )
+    writer('f["new/notes"] = numpy.array(["é" * 5000, "b"], h5py.string_dtype())')
+    writer('f.attrs["who"] = "me"; f.flush()')
     assert reader('answer = "new" in f') is False
     reader("x.refresh()")
     assert reader('answer = f["new/notes"].asstr()[:].tolist(), f.attrs["who"]') == [["é" * 5000, "b"], "me"]
