@@ -1,12 +1,54 @@
 """Runs a writer and a subscriber, so that a promise is checked on every route that a step can take."""
 
+import os
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 import volstream
 
 SMALL_ARENA = 1 << 20
+RELAYED = Path(__file__).with_name("relayed")
+
+
+@pytest.fixture(scope="session")
+def relays(tmp_path_factory):
+    """Gives the address of a relay for all the tests' folders, which is started on first use."""
+    started = {}
+
+    def relay(scheme):
+        if scheme not in started:
+            command = [
+                "h5stream",
+                "serve",
+                tmp_path_factory.getbasetemp(),
+                "--listen",
+                f"{scheme}://127.0.0.1:0",
+            ]
+            process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+            started[scheme] = process, process.stdout.readline().split()[-1]
+        return started[scheme][1]
+
+    yield relay
+    for process, _ in started.values():
+        process.terminate()
+        process.communicate()
+
+
+@pytest.fixture(params=["local", "tcp", "tls", "ofi+tcp"])
+def transport(request, relays, tmp_path_factory, monkeypatch):
+    """Runs a test once as it is, and once with its readers, in any process, behind each kind of relay."""
+    if request.param != "local":
+        monkeypatch.setenv("TEST_RELAY", relays(request.param))
+        monkeypatch.setenv("TEST_RELAY_FOLDER", str(tmp_path_factory.getbasetemp()))
+        monkeypatch.setenv("PYTHONPATH", str(RELAYED), prepend=os.pathsep)
+        monkeypatch.syspath_prepend(RELAYED)
+        import through_relay
+
+        through_relay.install(monkeypatch.setattr)
+    return request.param
 
 
 @dataclass

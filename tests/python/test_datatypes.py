@@ -8,6 +8,8 @@ import pytest
 import volstream
 from numpy.testing import assert_array_equal
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 TEXT = h5py.string_dtype()
 PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", ">f8"], "offsets": [1, 8], "itemsize": 24})
 NESTED = np.dtype([("id", "i2"), ("inner", PADDED), ("grid", "f4", (2, 2)), ("name", "S3"), ("on", "?")])

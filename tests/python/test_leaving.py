@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 import volstream
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 
 def commit(out, count):
     for _ in range(count):

@@ -7,6 +7,8 @@ import pytest
 import volstream
 from numpy.testing import assert_array_equal
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 OPERATORS = {
     "<": operator.lt,
     "<=": operator.le,

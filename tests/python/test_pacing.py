@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import volstream
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 FRAME = 1 << 14
 
 
@@ -66,10 +68,13 @@ def test_discard_skips_ahead_and_counts_what_was_missed(store, backpressure):
         assert numbers(volstream.follow("run.h5")) == unbroken(45)
 
 
-def test_a_full_spill_holds_the_writer_and_loses_nothing():
+def test_a_full_spill_holds_the_writer_and_loses_nothing(transport):
     with ThreadPoolExecutor() as threads:
         out = volstream.create("run.h5", store="none", arena_bytes="1M", history_bytes="2M")
-        with out, volstream.follow("run.h5") as stream:
+        # A subscriber behind a relay holds the writer only if both have asked for that.
+        if relayed := transport != "local":
+            out.set_queue_policy("block", 1000)
+        with out, volstream.follow("run.h5", backpressure=relayed) as stream:
             writing = threads.submit(commit, out, 100)
             with pytest.raises(TimeoutError):
                 writing.result(0.2)

@@ -5,6 +5,8 @@ import pytest
 import volstream
 from numpy.testing import assert_array_equal
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 CUBE = np.arange(6 * 7 * 8, dtype="i4").reshape(6, 7, 8)
 
 

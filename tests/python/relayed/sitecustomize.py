@@ -1,0 +1,3 @@
+import through_relay
+
+through_relay.install()
