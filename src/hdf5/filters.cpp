@@ -67,19 +67,6 @@ void check_filters(ByteSpan filters) {
   }
 }
 
-Bytes reproducible_filters(hid_t dataset, const TypePointer& type, Indices chunk_dims) try {
-  std::vector<Filter> filters = filters_of(Id(H5Dget_create_plist(dataset), kSettingUp));
-  const Bytes wanted = encode_filters(filters);
-  // What a filter rewrites, it puts in front of the caller's parameters.
-  for (std::vector<unsigned>& parameters = filters.at(0).parameters;; parameters.erase(parameters.begin())) {
-    if (ChunkCodec(type, encode_filters(filters), chunk_dims).filters() == wanted)
-      return encode_filters(filters);
-    if (parameters.empty()) return {};
-  }
-} catch (const Error&) {
-  return {};
-}
-
 Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask) {
   constexpr const char* kReading = "cannot read a chunk";
   hsize_t stored = 0;
@@ -96,14 +83,28 @@ Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask) {
   return chunk;
 }
 
-ChunkCodec::ChunkCodec(TypePointer type, ByteSpan filters, Indices chunk_dims)
+ChunkCodec::ChunkCodec(TypePointer type, ByteSpan filters, bool are_set_up, Indices chunk_dims)
     : type_(std::move(type)),
-      creation_(decode_filters(filters)),
       access_(H5Pcreate(H5P_DATASET_ACCESS), kSettingUp),
       space_(H5Screate_simple(int(chunk_dims.size()), chunk_dims.data(), nullptr), kSettingUp) {
   if (type_->has_pointers()) fail(Fault::kUnsupported, "variable-length data cannot pass through filters");
-  check(H5Pset_chunk(creation_, int(chunk_dims.size()), chunk_dims.data()), kSettingUp);
   check(H5Pset_chunk_cache(access_, 0, 0, 1), kSettingUp);
+  create(filters, chunk_dims);
+  if (!are_set_up) return;
+  // Most write their own parameters over the same ones again, but bitshuffle puts them in front once more.
+  std::vector<Filter> wanted = filters_of(creation_);
+  const std::vector<Filter> made = filters_of(Id(H5Dget_create_plist(dataset_), kSettingUp));
+  for (std::size_t index = 0; index < wanted.size(); ++index) {
+    std::vector<unsigned>& parameters = wanted[index].parameters;
+    const std::size_t added = made.at(index).parameters.size() - parameters.size();
+    if (added <= parameters.size()) parameters.erase(parameters.begin(), parameters.begin() + std::ptrdiff_t(added));
+  }
+  create(encode_filters(wanted), chunk_dims);
+}
+
+void ChunkCodec::create(ByteSpan filters, Indices chunk_dims) {
+  creation_ = decode_filters(filters);
+  check(H5Pset_chunk(creation_, int(chunk_dims.size()), chunk_dims.data()), kSettingUp);
   create();
 }
 
@@ -113,8 +114,6 @@ void ChunkCodec::create() {
   dataset_ = Id(H5Dcreate2(file_, "chunk", type_->id(), space_, H5P_DEFAULT, creation_, access_), kSettingUp);
   filter_mask_.reset();
 }
-
-Bytes ChunkCodec::filters() { return encode_filters(Id(H5Dget_create_plist(dataset_), kSettingUp)); }
 
 void ChunkCodec::decode(std::uint32_t filter_mask, ByteSpan chunk, std::byte* out) {
   constexpr const char* kDecoding = "cannot decode a chunk";
@@ -139,11 +138,11 @@ Bytes ChunkCodec::encode(const std::byte* values, std::uint32_t& filter_mask) {
   return chunk;
 }
 
-ChunkCodec& ChunkCodecs::find(const TypePointer& type, ByteSpan filters, Indices chunk_dims) {
-  auto key = std::tuple(type.get(), Bytes(filters.begin(), filters.end()),
+ChunkCodec& ChunkCodecs::find(const TypePointer& type, ByteSpan filters, bool are_set_up, Indices chunk_dims) {
+  auto key = std::tuple(type.get(), Bytes(filters.begin(), filters.end()), are_set_up,
                         std::vector(chunk_dims.begin(), chunk_dims.end()));
   if (codecs_.size() >= kMaxCodecs && !codecs_.contains(key)) codecs_.clear();
-  return codecs_.try_emplace(std::move(key), type, filters, chunk_dims).first->second;
+  return codecs_.try_emplace(std::move(key), type, filters, are_set_up, chunk_dims).first->second;
 }
 
 }  // namespace volstream::h5

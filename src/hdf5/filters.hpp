@@ -21,24 +21,21 @@ Id decode_filters(ByteSpan filters);
 // Throws the same, and also if a filter can only decompress.
 void check_filters(ByteSpan filters);
 
-// Filters that would give a new dataset the very pipeline that `dataset` has, or nothing if none do. Its own
-// will not always do, since some filters rewrite their parameters each time a dataset is created.
-Bytes reproducible_filters(hid_t dataset, const TypePointer& type, Indices chunk_dims);
-
 // One chunk as it is stored. Empty if it has never been written.
 Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask);
 
 // No public call runs a pipeline, so this has a dataset of one chunk in memory.
 class ChunkCodec {
  public:
-  ChunkCodec(TypePointer type, ByteSpan filters, Indices chunk_dims);
+  // Creating a dataset lets each filter rewrite its parameters. `are_set_up` says that these have been through
+  // that already, as a stored dataset's have.
+  ChunkCodec(TypePointer type, ByteSpan filters, bool are_set_up, Indices chunk_dims);
 
   void decode(std::uint32_t filter_mask, ByteSpan chunk, std::byte* out);
   Bytes encode(const std::byte* values, std::uint32_t& filter_mask);
-  // As HDF5 has set them up.
-  Bytes filters();
 
  private:
+  void create(ByteSpan filters, Indices chunk_dims);
   void create();
 
   TypePointer type_;
@@ -53,10 +50,10 @@ class ChunkCodec {
 // Keeps the codecs that were used lately.
 class ChunkCodecs {
  public:
-  ChunkCodec& find(const TypePointer& type, ByteSpan filters, Indices chunk_dims);
+  ChunkCodec& find(const TypePointer& type, ByteSpan filters, bool are_set_up, Indices chunk_dims);
 
  private:
-  std::map<std::tuple<const Type*, Bytes, std::vector<Index>>, ChunkCodec> codecs_;
+  std::map<std::tuple<const Type*, Bytes, bool, std::vector<Index>>, ChunkCodec> codecs_;
 };
 
 }  // namespace volstream::h5

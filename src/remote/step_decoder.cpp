@@ -74,7 +74,7 @@ void StepDecoder::decode_piece(Decoder& in, subscriber::Step& step) {
   const auto selected = subscriber::narrow({piece.region, nullptr}, item, step.memory);
   if (!selected) Decoder::malformed();
   if (form == PieceForm::kChunk) {
-    subscriber::FilteredChunk chunk{.region = piece.region, .filters = in.counted()};
+    subscriber::FilteredChunk chunk{.region = piece.region, .filters = in.counted(), .filters_are_set_up = in.at_most(1) == 1};
     chunk.bytes = take_filtered(in, chunk.filter_mask);
     const std::byte* values = subscriber::decode(chunk, channel, codecs_, step.memory);
     return subscriber::add_piece(step, index,
@@ -116,7 +116,7 @@ const std::byte* StepDecoder::decode_values(Decoder& in, const Channel& channel,
     std::uint32_t filter_mask = 0;
     const ByteSpan bytes = take_filtered(in, filter_mask);
     if (filter_mask != kUnfiltered)
-      return codecs_.find(type, channel.subscription.filters, dims)
+      return codecs_.find(type, channel.subscription.filters, false, dims)
           .decode(filter_mask, bytes, &values[block.begin]);
     if (bytes.size() != block.size()) Decoder::malformed();
     copy_bytes(&values[block.begin], bytes);

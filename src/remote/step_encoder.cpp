@@ -72,6 +72,7 @@ void StepEncoder::encode_piece(subscriber::Step& step, const Piece& piece) {
   if (form == PieceForm::kChunk) {
     piece.chunk->region.encode(out_);
     out_.counted(piece.chunk->filters);
+    out_.varint(piece.chunk->filters_are_set_up ? 1 : 0);
     return add_filtered(piece.chunk->filter_mask, piece.chunk->bytes);
   }
   piece.region.encode(out_);
@@ -107,7 +108,7 @@ ByteSpan StepEncoder::encode_matches(const Piece& piece, std::size_t element_siz
 void StepEncoder::compress(ByteSpan values, const Channel& channel, manifest::Indices shape) {
   for_each_block(values.size(), channel.delivered->size(), shape, [&](Range block, manifest::Indices dims) {
     std::uint32_t filter_mask = 0;
-    Bytes packed = codecs_.find(channel.delivered, channel.subscription.filters, dims)
+    Bytes packed = codecs_.find(channel.delivered, channel.subscription.filters, false, dims)
                        .encode(&values[block.begin], filter_mask);
     if (packed.size() < block.size()) return add_filtered(filter_mask, kept_.emplace_back(std::move(packed)));
     add_filtered(kUnfiltered, slice(values, 0, block));

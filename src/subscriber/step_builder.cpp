@@ -76,7 +76,7 @@ const std::byte* decode(const FilteredChunk& chunk, const Channel& channel, h5::
   if (!chunk.region.is_regular()) Decoder::malformed();
   std::byte* values = memory.bytes(manifest::times(chunk.region.elements(), channel.stored->size())).data();
   naming(channel.path, chunk.region, [&] {
-    codecs.find(channel.stored, chunk.filters, chunk.region.count())
+    codecs.find(channel.stored, chunk.filters, chunk.filters_are_set_up, chunk.region.count())
         .decode(chunk.filter_mask, chunk.bytes, values);
   });
   return values;

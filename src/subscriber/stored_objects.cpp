@@ -35,7 +35,12 @@ const std::byte* StoredObject::read(const Region& region, StepMemory& memory) co
   if (is_attribute) {
     h5::check(H5Aread(id, type->id(), values.data()), "cannot read an attribute");
   } else {
-    h5::read_region(id, type->id(), type->size(), region, values.data());
+    try {
+      h5::read_region(id, type->id(), type->size(), region, values.data());
+    } catch (const Error&) {
+      h5::decode_filters(filters);  // HDF5's own words for a missing one do not name it
+      throw;
+    }
   }
   const std::byte* data = values.data();
   if (type->has_pointers())
@@ -56,9 +61,7 @@ bool StoredObject::is_filtered_chunk(const Region& region) const {
 std::optional<FilteredChunk> StoredObject::read_chunk(const Region& region, StepMemory& memory) const {
   if (!is_filtered_chunk(region)) return std::nullopt;
   const h5::Quiet quiet;
-  if (!reproducible_filters) reproducible_filters = h5::reproducible_filters(id, type, storage.chunk);
-  if (reproducible_filters->empty()) return std::nullopt;
-  FilteredChunk chunk{.region = region, .filters = memory.copy(*reproducible_filters)};
+  FilteredChunk chunk{.region = region, .filters = memory.copy(filters), .filters_are_set_up = true};
   chunk.bytes = memory.copy(h5::read_chunk(id, region.start(), chunk.filter_mask));
   return chunk.bytes.empty() ? std::nullopt : std::optional(chunk);
 }
@@ -80,8 +83,10 @@ const StoredObject& StoredObjects::find(const manifest::Variable& variable) {
     const h5::Id uncached(H5Pcreate(H5P_DATASET_ACCESS), opening);
     h5::check(H5Pset_chunk_cache(uncached, 0, 0, 1), opening);
     object.id = h5::Id(H5Dopen2(file_, path.c_str(), uncached), opening);
-    object.storage = h5::Storage::of(h5::Id(H5Dget_create_plist(object.id), opening));
+    const h5::Id creation(H5Dget_create_plist(object.id), opening);
+    object.storage = h5::Storage::of(creation);
     if (object.storage.filtered) {
+      object.filters = h5::encode_filters(creation);
       object.id = {};  // the cache is chosen by the first handle
       object.id = h5::Id(H5Dopen2(file_, path.c_str(), H5P_DEFAULT), opening);
     }

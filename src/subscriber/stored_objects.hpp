@@ -15,6 +15,7 @@ struct StoredObject {
   bool is_attribute = false;
   h5::TypePointer type;
   h5::Storage storage;
+  Bytes filters;
   haddr_t address = HADDR_UNDEF;  // of contiguous elements
   std::vector<manifest::Index> dims;
 
@@ -23,8 +24,6 @@ struct StoredObject {
   [[nodiscard]] bool is_filtered_chunk(const manifest::Region& region) const;
   // As History::read_chunk.
   std::optional<FilteredChunk> read_chunk(const manifest::Region& region, StepMemory& memory) const;
-
-  mutable std::optional<Bytes> reproducible_filters;  // once they have been looked for
 };
 
 // Unfiltered datasets are opened with no chunk cache, so that every read reaches the driver.
