@@ -95,6 +95,15 @@ bool is_unstored(Object& object) {
   return stream != nullptr && !stream->is_stored() && variable_of(*stream, object);
 }
 
+// HDF5 would look for external storage on this host, and give fill values for a source that it cannot open.
+void check_remote_read(const Object& dataset) {
+  if (h5::Storage::of(dataset.under.creation_list()).elsewhere) {
+    fail(Fault::kUnsupported,
+         "a virtual dataset, or one with external storage, cannot be read through a relay; ",
+         "open the files that have its elements");
+  }
+}
+
 [[noreturn]] void refuse_reading() {
   fail(Fault::kUnsupported, "a dataset cannot be read back with VOL_STREAM_STORE=none, which keeps no data");
 }
@@ -106,6 +115,7 @@ herr_t read(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spa
     Unwrapped datasets(count, wrappers);
     for (void* wrapper : std::span(wrappers, count)) {
       if (is_unstored(as_it_is(wrapper))) refuse_reading();
+      if (net::Address::is_one(as_it_is(wrapper).file->recipe()->path)) check_remote_read(current(wrapper));
     }
     const herr_t result = H5VLdataset_read(count, datasets.objects(), datasets.connector(), types,
                                            memory_spaces, file_spaces, transfer, buffers, request);

@@ -74,7 +74,7 @@ Object* open_file(const char* name, unsigned flags, hid_t creation, hid_t access
   const Settings settings = Settings::resolve(*info);
   const auto recipe = std::make_shared<OpenFile::Recipe>();
   recipe->name = name;
-  recipe->path = real_path(name);
+  recipe->path = net::Address::is_one(name) ? name : real_path(name);
   recipe->flags = flags & ~unsigned(H5F_ACC_CREAT | H5F_ACC_TRUNC | H5F_ACC_EXCL);
   recipe->access = access_for_under(access, *info);
 

@@ -5,6 +5,7 @@
 
 #include "driver/driver.hpp"
 #include "driver/sharing.hpp"
+#include "remote/remote_file.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -125,9 +126,33 @@ Plan plan_stored_reader(const OpenFile::Recipe& recipe, const Settings& settings
   return plan;
 }
 
+Plan plan_stream_only_reader(const OpenFile::Recipe& recipe) {
+  std::shared_ptr<Follower> follower;
+  {
+    const h5::Unlocked unlocked;
+    follower = Follower::open(recipe.path, std::nullopt);
+  }
+  return {.medium = empty_file(), .follower = follower};
+}
+
+Plan plan_remote_reader(const OpenFile::Recipe& recipe) {
+  remote::RemoteFile file;
+  {
+    const h5::Unlocked unlocked;
+    file = remote::open_file(recipe.path);
+  }
+  if (!file.view) return plan_stream_only_reader(recipe);
+  if (file.kind == remote::FileKind::kPlain)
+    return {.medium = std::make_shared<driver::SnapshotMedium>(std::move(file.view))};
+  const auto position = std::make_shared<Position>(std::move(file.view));
+  return {.medium = position->medium(), .position = position};
+}
+
 }  // namespace
 
 Plan plan_writer(const OpenFile::Recipe& recipe, Mode mode, const Settings& settings) {
+  if (net::Address::is_one(recipe.path))
+    fail_system(EROFS, "unable to open file: name = '", recipe.name, "': a relay serves it read-only");
   if (settings.stored && !is_on_sec2(recipe)) return {};
   if (const auto own = Stream::find(recipe.path)) return {.medium = own->medium(), .stream = own};
   if (settings.stored) {
@@ -161,19 +186,13 @@ Plan plan_writer(const OpenFile::Recipe& recipe, Mode mode, const Settings& sett
 }
 
 Plan plan_reader(const OpenFile::Recipe& recipe, const Settings& settings) {
+  if (net::Address::is_one(recipe.path)) return plan_remote_reader(recipe);
   const bool is_sec2 = is_on_sec2(recipe);
   if (const auto own = is_sec2 && settings.rules.enabled ? own_stream(recipe) : nullptr)
     return {.medium = own->medium(), .stream = own};
   for (const Deadline deadline = Deadline::after_ms(kRacingWriterMs);;) {
     const auto writer = started_writer(recipe.path);
-    if (writer && !writer->stored) {
-      std::shared_ptr<Follower> follower;
-      {
-        const h5::Unlocked unlocked;
-        follower = Follower::open(recipe.path, std::nullopt);
-      }
-      return {.medium = empty_file(), .follower = follower};
-    }
+    if (writer && !writer->stored) return plan_stream_only_reader(recipe);
     if (!is_sec2) return {};
     const auto is_final = [&] { return deadline.passed() || (!writer && !arena::find_writer(recipe.path)); };
     try {

@@ -4,13 +4,13 @@
 
 namespace volstream::connector {
 
-Position::Position(std::unique_ptr<store::Snapshot> snapshot) {
+Position::Position(std::unique_ptr<store::View> snapshot) {
   if (!snapshot) return;
   current_ = std::make_shared<Generation>(Generation{.snapshot = std::move(snapshot), .medium = nullptr});
   current_->medium = std::make_shared<driver::SnapshotMedium>(current_->snapshot);
 }
 
-std::shared_ptr<Position> Position::shared(std::unique_ptr<store::Snapshot> snapshot) {
+std::shared_ptr<Position> Position::shared(std::unique_ptr<store::View> snapshot) {
   static auto* const others = new std::vector<std::weak_ptr<Generation>>;  // outlives HDF5's exit handler
   auto position = std::make_shared<Position>(std::move(snapshot));
   if (!position->current_) return position;
@@ -36,12 +36,12 @@ std::shared_ptr<Position> Position::twin() const {
   return twin;
 }
 
-store::Snapshot& Position::spare(const OpenFile& file) {
+store::View& Position::spare(const OpenFile& file) {
   // A twin may still stand at the old one.
   if (!spare_ || spare_.use_count() > 1) {
     const std::string& path = file.recipe()->path;
     std::shared_ptr snapshot =
-        current_ ? current_->snapshot->sibling()
+        current_ ? current_->snapshot->twin()
                  : store::Snapshot::open(path, driver::store_options(), store::Snapshot::Identity::kThorough);
     if (!snapshot) fail(Fault::kNotFound, "'", path, "' has no steps");
     spare_ = std::make_shared<Generation>(Generation{.snapshot = std::move(snapshot), .medium = nullptr});
@@ -60,7 +60,7 @@ void Position::enter_spare(OpenFile& file) {
 }
 
 void Position::seek(OpenFile& file, std::uint64_t step) {
-  store::Snapshot& snapshot = spare(file);
+  store::View& snapshot = spare(file);
   if (step == H5F_STEP_LATEST) {
     snapshot.seek_newest();
     if (snapshot.state().steps == 0) fail(Fault::kNotFound, "'", file.recipe()->path, "' has no steps yet");
@@ -74,7 +74,7 @@ void Position::seek(OpenFile& file, std::uint64_t step) {
 }
 
 bool Position::begin_next(OpenFile& file) {
-  store::Snapshot& snapshot = spare(file);
+  store::View& snapshot = spare(file);
   const std::uint64_t step = step_ ? *step_ + 1 : snapshot.first_step();
   const auto reaches_step = [&] {
     snapshot.seek_before_step(step);
@@ -117,7 +117,7 @@ std::uint64_t Position::step_count(const OpenFile& file) {
 }
 
 const std::map<std::uint64_t, std::uint64_t>& Position::logical_steps(const OpenFile& file) {
-  if (!logical_scan_) logical_scan_ = spare(file).sibling();
+  if (!logical_scan_) logical_scan_ = spare(file).twin();
   const std::uint64_t first = logical_scan_->first_step();
   std::erase_if(logical_steps_, [&](const auto& entry) { return first > 0 && entry.second < first; });
   logical_scan_->seek_before_step(std::max(first, logical_scanned_));

@@ -96,8 +96,11 @@ Settings Settings::resolve(const H5VL_stream_config_t& config) {
   if (config.step_on != nullptr || environment_names_connector()) settings.rules = rules;
 
   if (const auto network = text_setting(config.na, "VOL_STREAM_NA"); network && *network != "na+sm") {
-    fail(Fault::kArgument, "VOL_STREAM_NA is '", *network,
-         "'; the valid value is na+sm, for subscribers on this host");
+    settings.relay = net::Address::with_scheme(*network);
+    if (!settings.relay) {
+      fail(Fault::kArgument, "VOL_STREAM_NA is '", *network,
+           "'; the valid values are na+sm, and tcp, tls or ofi+PROVIDER with ://HOST:PORT if you like");
+    }
   }
   settings.arena_bytes =
       bytes_setting(config.arena_bytes, "VOL_STREAM_ARENA_BYTES").value_or(kDefaultArenaBytes);

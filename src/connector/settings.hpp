@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "net/address.hpp"
 #include "store/options.hpp"
 
 namespace volstream::connector {
@@ -34,6 +35,7 @@ struct Settings {
   std::uint64_t history_bytes = 0;
   bool history_bytes_is_default = true;
   std::string spill_folder;
+  std::optional<net::Address> relay;  // where one is to listen
 
   // Throws for a bad value, and names the valid ones.
   static Settings resolve(const H5VL_stream_config_t& config);

@@ -15,6 +15,7 @@ constexpr H5FD_class_value_t kDriverValue = 1091;
 struct Binding {
   std::string name;
   std::weak_ptr<Medium> medium;
+  store::View::OpenLinked open_linked;
   bool is_inherited = false;
 };
 
@@ -39,7 +40,13 @@ H5FD_t* open(const char* name, unsigned flags, hid_t access, haddr_t /*maxaddr*/
         *static_cast<const Binding*>(h5::check(H5Pget_driver_info(access), "no medium was given"));
     const auto bound = handle->binding.medium.lock();
     const bool is_bound = bound && (handle->binding.name == name || leads_to(name, *bound));
-    handle->medium = is_bound ? bound : open_linked_file(name, (flags & H5F_ACC_RDWR) != 0);
+    if (is_bound) {
+      handle->medium = bound;
+    } else if (handle->binding.open_linked) {
+      handle->medium = std::make_shared<SnapshotMedium>(handle->binding.open_linked(name));
+    } else {
+      handle->medium = open_linked_file(name, (flags & H5F_ACC_RDWR) != 0);
+    }
     struct stat status{};
     handle->is_symbolic_link =
         ::lstat(name, &status) == 0 && S_ISLNK(status.st_mode) && leads_to(name, *handle->medium);
@@ -159,14 +166,14 @@ void use_medium(hid_t access, const std::string& name, const std::shared_ptr<Med
     const H5FD_class_t cls = make_class();
     driver_id = h5::check(H5FDregister(&cls), "cannot register the file driver");
   }
-  const Binding binding{.name = name, .medium = medium};
+  const Binding binding{.name = name, .medium = medium, .open_linked = medium->open_linked};
   h5::check(H5Pset_driver(access, driver_id, &binding), "cannot select the file driver");
 }
 
 bool is_used_by(hid_t access) { return driver_id >= 0 && H5Pget_driver(access) == driver_id; }
 
-SnapshotFile::SnapshotFile(std::shared_ptr<store::Snapshot> snapshot) {
-  const std::string path = snapshot->folder().file_path();
+SnapshotFile::SnapshotFile(std::shared_ptr<store::View> snapshot) {
+  const std::string path = snapshot->path();
   medium_ = std::make_shared<SnapshotMedium>(std::move(snapshot));
   const h5::Id access = h5::native_file_access();
   use_medium(access, path, medium_);

@@ -16,7 +16,7 @@ bool is_used_by(hid_t access);
 class SnapshotFile {
  public:
   // It has no sieve buffer, so every read of a contiguous dataset reaches the medium.
-  explicit SnapshotFile(std::shared_ptr<store::Snapshot> snapshot);
+  explicit SnapshotFile(std::shared_ptr<store::View> snapshot);
 
   [[nodiscard]] hid_t id() const { return file_; }
   [[nodiscard]] SnapshotMedium& medium() const { return *medium_; }

@@ -85,10 +85,11 @@ void WriterMedium::resize(std::uint64_t size) {
   size_ = size;
 }
 
-SnapshotMedium::SnapshotMedium(std::shared_ptr<store::Snapshot> snapshot)
+SnapshotMedium::SnapshotMedium(std::shared_ptr<store::View> snapshot)
     : snapshot_(std::move(snapshot)), size_(snapshot_->state().size) {
-  identity = snapshot_->file().status();
-  path = snapshot_->folder().file_path();
+  if (store::File* file = snapshot_->local_file()) identity = file->status();
+  open_linked = snapshot_->linked_files();
+  path = snapshot_->path();
   // A commit is made while the file is open, so its superblock says that a writer has it.
   const auto read_snapshot = [&](std::uint64_t address, MutableSpan out) { snapshot_->read(address, out); };
   superblock_ = closed_superblock(read_snapshot, size_).value_or(store::Header{});

@@ -33,6 +33,7 @@ class Medium {
   // The file that a name must lead to for the driver to use this medium. An inode of 0 is no file.
   store::FileStatus identity;
   std::string path;
+  store::View::OpenLinked open_linked;  // set if the file is on another host
   // Runs when HDF5 closes its last handle. It must not throw, or call HDF5.
   std::function<void()> on_last_close;
   int handles = 0;
@@ -105,7 +106,7 @@ class WriterMedium final : public Medium {
 // The commit at which a snapshot stands. The snapshot must not move until this has been retired.
 class SnapshotMedium final : public Medium {
  public:
-  explicit SnapshotMedium(std::shared_ptr<store::Snapshot> snapshot);
+  explicit SnapshotMedium(std::shared_ptr<store::View> snapshot);
 
   void read(std::uint64_t address, MutableSpan out, bool raw) override;
   void write(std::uint64_t address, ByteSpan bytes) override;
@@ -118,7 +119,7 @@ class SnapshotMedium final : public Medium {
   void read_raw_from(store::Snapshot* source);
 
  private:
-  std::shared_ptr<store::Snapshot> snapshot_;
+  std::shared_ptr<store::View> snapshot_;
   std::uint64_t size_;
   store::Header superblock_;
   store::Snapshot* raw_source_ = nullptr;

@@ -97,7 +97,8 @@ ChunkCodec::ChunkCodec(TypePointer type, ByteSpan filters, bool are_set_up, Indi
   for (std::size_t index = 0; index < wanted.size(); ++index) {
     std::vector<unsigned>& parameters = wanted[index].parameters;
     const std::size_t added = made.at(index).parameters.size() - parameters.size();
-    if (added <= parameters.size()) parameters.erase(parameters.begin(), parameters.begin() + std::ptrdiff_t(added));
+    if (added <= parameters.size())
+      parameters.erase(parameters.begin(), parameters.begin() + std::ptrdiff_t(added));
   }
   create(encode_filters(wanted), chunk_dims);
 }
@@ -138,7 +139,8 @@ Bytes ChunkCodec::encode(const std::byte* values, std::uint32_t& filter_mask) {
   return chunk;
 }
 
-ChunkCodec& ChunkCodecs::find(const TypePointer& type, ByteSpan filters, bool are_set_up, Indices chunk_dims) {
+ChunkCodec& ChunkCodecs::find(const TypePointer& type, ByteSpan filters, bool are_set_up,
+                              Indices chunk_dims) {
   auto key = std::tuple(type.get(), Bytes(filters.begin(), filters.end()), are_set_up,
                         std::vector(chunk_dims.begin(), chunk_dims.end()));
   if (codecs_.size() >= kMaxCodecs && !codecs_.contains(key)) codecs_.clear();

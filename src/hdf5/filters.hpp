@@ -27,8 +27,8 @@ Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask);
 // No public call runs a pipeline, so this has a dataset of one chunk in memory.
 class ChunkCodec {
  public:
-  // Creating a dataset lets each filter rewrite its parameters. `are_set_up` says that these have been through
-  // that already, as a stored dataset's have.
+  // Creating a dataset lets each filter rewrite its parameters. `are_set_up` says that these have been
+  // through that already, as a stored dataset's have.
   ChunkCodec(TypePointer type, ByteSpan filters, bool are_set_up, Indices chunk_dims);
 
   void decode(std::uint32_t filter_mask, ByteSpan chunk, std::byte* out);

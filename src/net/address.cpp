@@ -73,6 +73,11 @@ Address Address::to_listen_on(std::string_view text) {
   return *address;
 }
 
+std::optional<Address> Address::with_scheme(std::string_view text) {
+  const auto address = is_one(text) || is_scheme(text) ? parse(text) : std::nullopt;
+  return address && address->name.empty() ? address : std::nullopt;
+}
+
 std::string Address::provider() const {
   return scheme.starts_with(kFabric) ? scheme.substr(kFabric.size()) : "";
 }

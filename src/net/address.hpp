@@ -18,6 +18,8 @@ struct Address {
   // These two throw Fault::kArgument. An address to listen on has no name, and may leave out any part.
   static Address of_stream(std::string_view text);
   static Address to_listen_on(std::string_view text);
+  // The same, but it must have a scheme, and is nothing if it is bad.
+  static std::optional<Address> with_scheme(std::string_view text);
 
   // Empty unless libfabric is to carry the frames.
   [[nodiscard]] std::string provider() const;

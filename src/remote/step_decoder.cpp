@@ -74,7 +74,8 @@ void StepDecoder::decode_piece(Decoder& in, subscriber::Step& step) {
   const auto selected = subscriber::narrow({piece.region, nullptr}, item, step.memory);
   if (!selected) Decoder::malformed();
   if (form == PieceForm::kChunk) {
-    subscriber::FilteredChunk chunk{.region = piece.region, .filters = in.counted(), .filters_are_set_up = in.at_most(1) == 1};
+    subscriber::FilteredChunk chunk{
+        .region = piece.region, .filters = in.counted(), .filters_are_set_up = in.at_most(1) == 1};
     chunk.bytes = take_filtered(in, chunk.filter_mask);
     const std::byte* values = subscriber::decode(chunk, channel, codecs_, step.memory);
     return subscriber::add_piece(step, index,

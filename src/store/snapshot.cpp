@@ -320,15 +320,6 @@ void Snapshot::seek_before_step(std::uint64_t step) {
   });
 }
 
-ByteSpan Snapshot::seek_step(std::uint64_t step) {
-  seek_before_step(step);
-  while (const Commit* commit = next()) {
-    if (state().steps > step) return commit->manifest;
-  }
-  fail(Fault::kNotFound, "'", folder_->file_path(), "' has no step ", step, "; it has ", state().steps,
-       " steps");
-}
-
 bool Snapshot::try_read(std::uint64_t address, MutableSpan out) {
   follow_head();
   if (ledger_) {

@@ -5,21 +5,18 @@
 #pragma once
 
 #include "store/ledger.hpp"
+#include "store/view.hpp"
 
 namespace volstream::store {
 
-enum class WriterState : std::uint8_t { kLive, kClosed, kCrashed };
-
-// For one thread at a time. Calls throw Fault::kNotFound for a step that does not exist or is no longer kept,
-// and Fault::kForeign once the file has been recreated.
-class Snapshot {
+class Snapshot final : public View {
  public:
   enum class Identity : std::uint8_t {
     kQuick,     // a closed file that was copied or touched counts as having no history
     kThorough,  // such a file is read whole, and one that other software changed throws Fault::kForeign
   };
 
-  // It must be moved before it is read. Null if the file has no history.
+  // Null if the file has no history.
   static std::unique_ptr<Snapshot> open(const std::string& path, const Options& options, Identity identity);
 
   Snapshot(std::unique_ptr<Folder> folder, std::unique_ptr<File> file, std::unique_ptr<HeadFiles> heads,
@@ -27,33 +24,29 @@ class Snapshot {
 
   // Another snapshot of the same history, without checking its identity again.
   [[nodiscard]] std::unique_ptr<Snapshot> sibling() const;
+  [[nodiscard]] std::unique_ptr<View> twin() const override { return sibling(); }
 
-  void seek_newest();
+  void seek_newest() override;
   // To the start of the oldest segment, and to the commit of the newest checkpoint.
   void seek_start();
   void seek_checkpoint();
-  // Moves to the commit of `step`, and returns its manifest, which is valid until the snapshot is next used.
-  ByteSpan seek_step(std::uint64_t step);
-  // Moves to a place from which next() reaches `step`.
-  void seek_before_step(std::uint64_t step);
-  // Moves on by one commit, which is valid until the snapshot is next used. Null if there is none yet.
-  const Commit* next();
-
+  void seek_before_step(std::uint64_t step) override;
+  const Commit* next() override;
   // What next() would return.
   const Commit* peek();
 
-  // Reads zeros past the end.
-  void read(std::uint64_t address, MutableSpan out);
+  void read(std::uint64_t address, MutableSpan out) override;
 
-  [[nodiscard]] const State& state() const { return cursor_.state(); }
+  [[nodiscard]] const State& state() const override { return cursor_.state(); }
   [[nodiscard]] Folder& folder() const { return *folder_; }
-  [[nodiscard]] std::uint64_t id() const { return head_.id; }
+  [[nodiscard]] std::uint64_t id() const override { return head_.id; }
+  [[nodiscard]] const std::string& path() const override { return folder_->file_path(); }
+  [[nodiscard]] File* local_file() const override { return file_.get(); }
   [[nodiscard]] const Head& head() const { return head_; }
   [[nodiscard]] File& file() const { return *file_; }
   [[nodiscard]] const Overlay& overlay() const { return overlay_; }
-  // The oldest step that is still kept.
-  std::uint64_t first_step();
-  WriterState writer_state();
+  std::uint64_t first_step() override;
+  WriterState writer_state() override;
 
  private:
   // True if the head has changed.

@@ -10,8 +10,8 @@ inline constexpr std::size_t kNoPiece = std::numeric_limits<std::size_t>::max();
 
 // A chunk as its dataset's filters left it.
 struct FilteredChunk {
-  Region region;     // all of it, which may reach past the dataset
-  ByteSpan filters;  // as h5::encode_filters gives them
+  Region region;                    // all of it, which may reach past the dataset
+  ByteSpan filters;                 // as h5::encode_filters gives them
   bool filters_are_set_up = false;  // as h5::ChunkCodec means it
   std::uint32_t filter_mask = 0;
   ByteSpan bytes;

@@ -84,7 +84,7 @@ class Output {
 };
 
 // A step already is an HDF5 file, so its bytes are all there is to copy.
-void copy_step(const std::shared_ptr<store::Snapshot>& snapshot, const std::string& to) {
+void copy_step(const std::shared_ptr<store::View>& snapshot, const std::string& to) {
   driver::SnapshotMedium medium(snapshot);
   const auto file = store::posix_file_system().open(to, store::Access::kCreate, nullptr);
   ProgressBar progress("exporting");
@@ -121,7 +121,7 @@ void move_soft_links(hid_t group, const std::string& prefix) {
   }
 }
 
-void copy_all_steps(const std::shared_ptr<store::Snapshot>& snapshot, Range steps, const std::string& to) {
+void copy_all_steps(const std::shared_ptr<store::View>& snapshot, Range steps, const std::string& to) {
   const std::string writing = concat("cannot write '", to, "'");
   h5::Id file(H5Fcreate(to.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, h5::native_file_access()), writing);
   {
@@ -145,12 +145,13 @@ void copy_all_steps(const std::shared_ptr<store::Snapshot>& snapshot, Range step
 
 int export_steps(const std::string& path, const std::string& out, std::optional<std::uint64_t> step, bool all,
                  bool force) {
-  const auto snapshot = open_history(path);
-  if (fs::exists(out) && fs::equivalent(path, out))
+  const auto snapshot = open_view(path);
+  store::File* source = snapshot->local_file();
+  if (source != nullptr && fs::exists(out) && fs::equivalent(path, out))
     fail(Fault::kArgument, "'", out, "' is the stream itself");
   if (fs::exists(out) && !force) fail_system(EEXIST, "'", out, "' exists; pass --force to replace it");
   refuse_if_live(out);
-  const Output output(out, force, snapshot->file().permissions());
+  const Output output(out, force, source != nullptr ? source->permissions() : Permissions{.mode = 0666});
   snapshot->seek_newest();
   const Range steps{snapshot->first_step(), snapshot->state().steps};
   if (all) {

@@ -6,6 +6,8 @@
 #include "arena/rendezvous.hpp"
 #include "driver/medium.hpp"
 #include "driver/superblock.hpp"
+#include "net/address.hpp"
+#include "remote/remote_file.hpp"
 #include "store/identity.hpp"
 
 namespace volstream::cli {
@@ -40,6 +42,16 @@ inline std::shared_ptr<store::Snapshot> open_history(const std::string& path) {
   fail(Fault::kNotFound, "'", path, "' has no steps yet");
 }
 
+// The same, here or through a relay.
+inline std::shared_ptr<store::View> open_view(const std::string& path) {
+  if (!net::Address::is_one(path)) return open_history(path);
+  remote::RemoteFile file = remote::open_file(path);
+  if (file.kind != remote::FileKind::kJournaled)
+    fail(Fault::kNotFound, "'", path,
+         "' has no steps: ", file.view ? "it has no journal" : "it is a stream with no file");
+  return std::move(file.view);
+}
+
 // For a command that writes. It leaves the history as bounded, or not, as it was.
 inline store::Options maintenance_options() {
   store::Options options = driver::store_options();
@@ -49,6 +61,8 @@ inline store::Options maintenance_options() {
 }
 
 inline void refuse_if_live(const std::string& path) {
+  if (net::Address::is_one(path))
+    fail(Fault::kArgument, "a relay serves '", path, "' read-only; run this on its host");
   if (arena::find_writer(path))
     fail_system(EBUSY, "'", path, "' is being written; try again once its writer has ended");
 }

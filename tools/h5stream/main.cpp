@@ -41,7 +41,7 @@ int dispatch(int argc, char** argv) {
   std::optional<std::uint64_t> step;
   const auto command = [&](const char* name, const char* description, auto body) {
     CLI::App* added = app.add_subcommand(name, description);
-    added->add_option("FILE", file, "The stream's HDF5 file")->required();
+    added->add_option("FILE", file, "The stream's HDF5 file, or to read it a relay's address")->required();
     added->callback([&, body] { status = body(net::Address::is_one(file) ? file : real_path(file)); });
     return added;
   };

@@ -108,7 +108,7 @@ int verify(const std::string& path) {
     ProgressBar progress("verifying");
     return check_stream(path, [&](double fraction) { progress.show(fraction); });
   };
-  const std::string outcome = check_here();
+  const std::string outcome = net::Address::is_one(path) ? remote::verify(path) : check_here();
   std::cout << "'" << printable(path) << "' " << printable(outcome) << '\n';
   return kSuccess;
 }
