@@ -61,8 +61,9 @@ test-sanitizers: $(ENV)/.test-packages
 	  setarch -R ctest --test-dir "$$folder" -j$(JOBS) --output-on-failure --no-tests=error --progress || exit 1; \
 	done
 
-test-fuzz: $(ENV)/.test-packages
-	tests/fuzz/run.sh "$(BUILD)/fuzz"
+test-fuzz: test-build
+	tests/fuzz/journal.sh "$(BUILD)/fuzz/journal"
+	tests/fuzz/protocol.sh "$(BUILD)/fuzz/protocol" "$(BUILD)/main"
 
 lint: test-build
 	clang-format --dry-run --Werror $(SOURCES)

@@ -19,6 +19,12 @@ if(NOT VOL_STREAM_SANITIZE)
   add_test_folder(api vol_stream)
   # The work is done in the libraries, and optimising this many assertions is slow.
   target_compile_options(api_test PRIVATE -O0)
+  target_compile_definitions(api_test PRIVATE H5STREAM="$<TARGET_FILE:h5stream>")
+  add_dependencies(api_test h5stream)
+  foreach(scheme tcp tls ofi+tcp)
+    add_test(NAME "readers over ${scheme}" COMMAND api_test --gtest_filter=Subscribers*:Selections*:*Writes*:Moves*:Refresh*)
+    set_tests_properties("readers over ${scheme}" PROPERTIES ENVIRONMENT TEST_RELAY_SCHEME=${scheme} TIMEOUT 300)
+  endforeach()
 endif()
 
 add_library(no_locks MODULE dropin/no_locks.c)

@@ -203,6 +203,12 @@ Delivery collect_runs(hid_t file) {
   return delivery;
 }
 
+ApiTest::ApiTest() {
+  H5VL_stream_config_init(&config_);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  if (const char* scheme = std::getenv("TEST_RELAY_SCHEME")) relay_.emplace(folder_.path(), scheme);
+}
+
 void ApiTest::TearDown() { EXPECT_EQ(H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_FILE | H5F_OBJ_DATASET), 0); }
 
 Id ApiTest::access() const {
@@ -215,7 +221,10 @@ Id ApiTest::create(hid_t creation) const {
   return H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, creation, access());
 }
 
-Id ApiTest::open(unsigned flags) const { return H5Fopen(path_.c_str(), flags, access()); }
+Id ApiTest::open(unsigned flags) const {
+  const std::string name = relay_ && flags == H5F_ACC_RDONLY ? relay_->address() + "run.h5" : path_;
+  return H5Fopen(name.c_str(), flags, access());
+}
 
 Id ApiTest::open_natively() const { return H5Fopen(path_.c_str(), H5F_ACC_RDONLY, native_access()); }
 

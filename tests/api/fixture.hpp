@@ -7,10 +7,12 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "relay.hpp"
 #include "support/temporary_folder.hpp"
 
 #define ASSERT_OK(call) ASSERT_GE((call), 0)
@@ -89,7 +91,8 @@ Delivery collect_runs(hid_t file);
 
 class ApiTest : public ::testing::Test {
  protected:
-  ApiTest() { H5VL_stream_config_init(&config_); }
+  // If TEST_RELAY_SCHEME is set, read-only opens go through a relay of that kind.
+  ApiTest();
   void TearDown() override;
 
   [[nodiscard]] Id access() const;
@@ -104,6 +107,7 @@ class ApiTest : public ::testing::Test {
   TemporaryFolder folder_;
   std::string path_ = folder_ / "run.h5";
   H5VL_stream_config_t config_{};
+  std::optional<Relay> relay_;
 };
 
 // Runs with a file, and with VOL_STREAM_STORE=none.

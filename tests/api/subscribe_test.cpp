@@ -409,6 +409,26 @@ TEST_P(Subscribers, BlockWaitsOnlyForOnesThatAcknowledge) {
   EXPECT_OK(H5Fwait_stream_queue(file, kPatienceMs));
 }
 
+TEST_P(Subscribers, AGroupsStepGoesToAnotherMemberUnlessItIsAcknowledged) {
+  const Id file = create();
+  const Id x = dataset(file, "x", {1});
+  std::array<Id, 3> members;
+  for (Id& member : members) {
+    member = open();
+    ASSERT_OK(H5Fjoin_stream_group(member, "pool"));
+    subscribe(member, {"/x"});
+  }
+  EXPECT_REFUSED(H5Fjoin_stream_group(members[0], "other"), "before subscribing");
+  for (int step = 0; step < 3; ++step) in_step(file, [&] { write(x, {step}); });
+  EXPECT_EQ(acquire(members[0]).step, 0U);
+  EXPECT_EQ(acquire(members[1]).step, 1U);
+  ASSERT_OK(H5Fack_stream_step(members[0], 0));
+  members[0].close();
+  members[1].close();
+  EXPECT_EQ(acquire(members[2]).paths, (Paths{{"/x", cells({1})}}));
+  EXPECT_EQ(acquire(members[2]).step, 2U);
+}
+
 TEST_P(Subscribers, NoWaitHoldsTheLibrarysLock) {
   const Id file = create();
   ASSERT_OK(H5Fset_stream_queue_policy(file, H5VL_STREAM_QUEUE_BLOCK, 0));

@@ -67,7 +67,7 @@ def test_a_relay_that_stays_away_is_an_error_and_the_reader_can_still_go_on(serv
         stream = volstream.follow(relay / "run.h5")
         relay.stop()
         commit(out, 2)
-    with pytest.raises(volstream.FileError, match="out of reach for 1 seconds.*Connection refused"):
+    with pytest.raises(volstream.FileError, match=r"out of reach for 1 seconds.*Connection refused"):
         list(stream)
     assert stream.position == 0
     serve(listen=f"127.0.0.1:{relay.port}")

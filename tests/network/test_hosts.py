@@ -14,7 +14,8 @@ MARK = b"what nobody on the way may see.."
 # Each line of its input is a number of steps to write.
 WRITER = f"""
     import sys, numpy as np, volstream
-    with volstream.create("run.h5", store=sys.argv[1], arena_bytes="1M", history_bytes=sys.argv[2] or None) as out:
+    bounds = dict(arena_bytes="1M", history_bytes=sys.argv[2] or None)
+    with volstream.create("run.h5", store=sys.argv[1], **bounds) as out:
         out.wait_subscribers(int(sys.argv[3]), None)
         for line in sys.stdin:
             for _ in range(int(line)):

@@ -193,6 +193,7 @@ def test_a_program_that_uses_no_network_loads_none_of_its_libraries(python):
     code = """
         import volstream
         with volstream.create("run.h5"), volstream.follow("run.h5"):
-            print([name in open("/proc/self/maps").read() for name in ("libvol_stream.so", "stream_tcp", "fabric")])
+            loaded = open("/proc/self/maps").read()
+            print([name in loaded for name in ("libvol_stream.so", "stream_tcp", "fabric")])
     """
     assert python(code).stdout.readline() == "[True, False, False]\n"

@@ -158,7 +158,7 @@ def test_nor_does_a_link_in_place_of_a_journal_or_a_vsgroup_file(public, store):
         if store == "file":
             Path("public/live.h5").write_bytes(Path("live.h5").read_bytes())
         for call in (volstream.open, volstream.snapshot):
-            with pytest.raises(OSError, match="Permission denied|no such stream|No such file"):
+            with pytest.raises(OSError, match=r"Permission denied|no such stream|No such file"):
                 call(public / "live.h5")
 
 
@@ -185,7 +185,7 @@ def test_external_links_virtual_datasets_and_external_storage_lead_nowhere(
         file.create_virtual_dataset("virtual", layout)
         file.create_dataset("external", data=SECRET, external=[(str(tmp_path / "raw.bin"), 0, SECRET.size)])
         if journal:
-            file["virtual"][0] = SECRET[0]
+            file["virtual"][...] = SECRET
 
     if journal:
         with volstream.create("public/run.h5") as out, out.step():

@@ -87,10 +87,10 @@ def test_each_subscriber_may_have_its_data_compressed(cost, options):
 
 def test_matches_are_compressed_too(cost):
     def prepare(stream):
-        stream.subscribe_predicate("/x", ">=", 1024)
+        stream.subscribe_predicate("/x", ">=", 256)
 
     step, size = cost(lambda out: out.write("/x", SMOOTH), "/x", prepare, deflate=1)
-    assert_array_equal(step["/x"].compressed(), SMOOTH[SMOOTH >= 1024])
+    assert_array_equal(step["/x"].compressed(), SMOOTH[SMOOTH >= 256])
     assert size < SMOOTH.nbytes / 10
 
 
