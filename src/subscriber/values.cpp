@@ -3,6 +3,10 @@
 #include <cmath>
 #include <utility>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 // The loops below are compiled once more for wider vectors, and the loader picks.
 #if defined(__x86_64__) && !defined(__clang__)
 #define VOL_STREAM_VECTORIZED [[gnu::target_clones("arch=x86-64-v4", "avx2", "default"), gnu::flatten]]
@@ -91,27 +95,46 @@ Interval<T> matching_values(Predicate predicate) {
   return interval;
 }
 
+// Has `make(first, block)` fill most of an output that is too large for the cache, and returns how much. Such
+// a loop waits for memory. So it reads four streams at once, and its stores do not first load their lines.
+template <class Make>
+std::size_t fill_past_the_cache([[maybe_unused]] MutableSpan out, [[maybe_unused]] Make make) {
+#ifdef __SSE2__
+  constexpr std::size_t kMinBytes = 4 << 20;
+  constexpr std::size_t kStreams = 4;
+  alignas(__m128i) std::array<std::byte, 256> block{};
+  if (out.size() < kMinBytes || reinterpret_cast<std::uintptr_t>(out.data()) % sizeof(__m128i) != 0) return 0;
+  const std::size_t length = out.size() / kStreams / block.size() * block.size();
+  for (std::size_t offset = 0; offset < length; offset += block.size()) {
+    for (std::size_t first = offset; first < kStreams * length; first += length) {
+      make(first, block);
+      for (std::size_t at = 0; at < block.size(); at += sizeof(__m128i))
+        _mm_stream_si128(reinterpret_cast<__m128i*>(&out[first + at]), load<__m128i>(&block[at]));
+    }
+  }
+  _mm_sfence();
+  return kStreams * length;
+#else
+  return 0;
+#endif
+}
+
 VOL_STREAM_VECTORIZED void find_mismatches(const std::byte* in, Number number, Predicate predicate,
                                            MutableSpan out) {
   h5::with_number(number, [=]<class T>(T) {
     const auto [low, high] = matching_values<T>(predicate);
     const std::uint8_t flip = predicate.op == Op::kNotEqual ? 0 : 1;
-    const auto compare = [=, low = low, high = high](std::size_t first, std::size_t count) {
+    const auto compare = [=, low = low, high = high](std::size_t first, MutableSpan to) {
       const std::byte* __restrict source = in + first * sizeof(T);
-      std::byte* __restrict target = out.data() + first;
+      std::byte* __restrict target = to.data();
+      const std::size_t count = to.size();
       for (std::size_t index = 0; index < count; ++index) {
         const T value = load<T>(source + index * sizeof(T));
         target[index] = std::byte((std::uint8_t(value >= low) & std::uint8_t(value <= high)) ^ flip);
       }
     };
-    // The loop waits for memory, and a processor fetches two streams ahead faster than one.
-    constexpr std::size_t kBlock = 256;
-    const std::size_t half = out.size() / 2 / kBlock * kBlock;
-    for (std::size_t first = 0; first < half; first += kBlock) {
-      compare(first, kBlock);
-      compare(half + first, kBlock);
-    }
-    compare(2 * half, out.size() - 2 * half);
+    const std::size_t done = fill_past_the_cache(out, compare);
+    compare(done, out.subspan(done));
   });
 }
 
