@@ -105,7 +105,11 @@ H5PL_type_t H5PLget_plugin_type(void) {
 const void* H5PLget_plugin_info(void) {
   const Dl_info caller = object_at(__builtin_return_address(0));
   if (is_own_hdf5(caller)) {
-    if (is_asked_for()) tell_supervisor();
+    if (is_asked_for()) {
+      tell_supervisor();
+      /* Else PyTables opens the file by itself for Blosc2 chunks, and misses what is still in the journal. */
+      setenv("BLOSC2_FILTER", "1", 1);
+    }
     const void* (*connector_class)(void) = (const void* (*)(void))dlsym(library(), "H5VL_stream_class");
     return connector_class();
   }
