@@ -6,8 +6,8 @@
 namespace volstream::store {
 namespace {
 
-// A change is saved with its neighbours in the same write, which are the likeliest to change next.
-constexpr std::uint64_t kSavedBlockBytes = 4096;
+// A change is saved with what follows it in the same write, which is the likeliest to change next.
+constexpr std::uint64_t kSavedAheadBytes = 4096;
 
 // Everything that was saved from `from` on. A power cut may have left a record without its payloads.
 void read_whole_undo(const Head& head, UndoPosition from, Folder& folder, const UndoCursor::Visit& visit) {
@@ -48,9 +48,7 @@ void WriteThrough::save(const State& state, Range changed, Range within) {
   bool is_saved = true;
   undo_.saved().for_each_gap(changed, [&](Range) { is_saved = false; });
   if (is_saved) return;
-  const Range block{changed.begin / kSavedBlockBytes * kSavedBlockBytes,
-                    (changed.end + kSavedBlockBytes - 1) / kSavedBlockBytes * kSavedBlockBytes};
-  for_each_blob_sized(block & within, [&](Range piece) {
+  for_each_blob_sized(within & Range{changed.begin, changed.end + kSavedAheadBytes}, [&](Range piece) {
     old_bytes_.resize(piece.size());
     read(piece.begin, old_bytes_);
     undo_.save(piece.begin, old_bytes_);
