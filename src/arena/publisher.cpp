@@ -55,7 +55,7 @@ Publisher::Publisher(Settings settings)
       step_(settings.next_step) {
   const Fd memory = create_shared_memory("vol-stream-arena", settings.arena_bytes);
   memory_ = Mapping(memory, settings.arena_bytes, true);
-  read_only_ = read_only_twin(memory);
+  if (!settings.proof_path.empty()) read_only_ = read_only_twin(memory);
   header().next_step.store(step_);
   header().discard_beyond.store(kNever);
   if (settings.spill_folder) spill_.emplace(*settings.spill_folder, header());

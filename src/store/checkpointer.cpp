@@ -140,9 +140,11 @@ void Checkpointer::prepare(Batch& batch) {
   } else {
     undo_.begin(head, state.segment);
   }
-  Bytes before(kMaxBlobBytes);
-  Bytes after(kMaxBlobBytes);
+  Bytes before;
+  Bytes after;
   for_each_piece(batch.overlay, [&](Range piece) {
+    before.resize(std::max(before.size(), piece.size()));
+    after.resize(before.size());
     const auto part_of = [&](Bytes& buffer, Range part) {
       return slice(MutableSpan(buffer), piece.begin, part);
     };
@@ -194,8 +196,9 @@ void Checkpointer::prepare(Batch& batch) {
 
 void Checkpointer::write_extents(Batch& batch) {
   const Header& header = head_.value().checkpoint.header;
-  Bytes buffer(kMaxBlobBytes);
+  Bytes buffer;
   for_each_piece(batch.overlay, [&](Range piece) {
+    buffer.resize(std::max(buffer.size(), piece.size()));
     for_each_outside(piece, header.range(), [&](Range part) {
       const auto bytes = std::span(buffer).first(part.size());
       batch.overlay.read(batch.state, part.begin, bytes);

@@ -84,12 +84,11 @@ void Writer::adopt_journal() {
     folder_.remove_all();
     return;
   }
+  const bool is_foreign = head && (match == Match::kForeign || match == Match::kUnborn);
   const std::string aside = set_journal_aside(folder_.file_path(), options_);
   checkpointer_.release();
   warn("the history of '", folder_.file_path(), "' ",
-       head && (match == Match::kForeign || match == Match::kUnborn)
-           ? "no longer applies, since other software changed the file"
-           : "is damaged",
+       is_foreign ? "no longer applies, since other software changed the file" : "is damaged",
        "; it was moved to '", aside, "', and a new one begins");
 }
 
