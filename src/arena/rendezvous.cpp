@@ -37,7 +37,6 @@ std::optional<Address> find_writer(const std::string& file_path) {
 }
 
 std::optional<Address> find_started_writer(const std::string& file_path) {
-  constexpr std::uint64_t kStartingWriterMs = 10'000;
   std::optional<Address> address;
   poll_until(Deadline::after_ms(kStartingWriterMs),
              [&] { return !(address = find_writer(file_path)) || !address->socket.empty(); });

@@ -29,6 +29,9 @@ struct Address {
   std::string relay;
 };
 
+// How long a writer may take between claiming a path and having a file there, when that means recovering it.
+inline constexpr std::uint64_t kStartingWriterMs = 10'000;
+
 // Nothing if no writer is alive, or if this process may not know.
 std::optional<Address> find_writer(const std::string& file_path);
 // The same, but a writer that has claimed the path and has yet to make or recover its file is given time.

@@ -118,6 +118,8 @@ void Stream::open_store(const Paths& paths, store::Writer::Mode mode, bool hdf5_
   }
   had_journal_ = writer_->has_journal();
   steps_ = writer_->state().steps;
+  if (!created_ && steps_ == 0 && settings_.rules.enabled)
+    found_at_ns_ = writer_->file().status().modified_ns;
   if (writer_->was_recovered()) clear_write_flags();
 }
 

@@ -11,15 +11,16 @@ namespace {
 class PlainFile final : public History {
  public:
   PlainFile(const std::string& path, std::unique_ptr<store::File> bytes, h5::TypeCache& types)
-      : bytes_(std::move(bytes)),
+      : path_(path),
+        bytes_(std::move(bytes)),
         modified_ns_(bytes_->status().modified_ns),
         file_(open_unlocked(path)),
         objects_(file_, types),
         schema_(h5::read_schema(file_, types)),
         manifest_(h5::manifest_of_everything(schema_, modified_ns_, {})) {}
 
-  [[nodiscard]] std::uint64_t id() const override { return modified_ns_ << 1U; }  // a journal's is odd
-  bool is_current() override { return bytes_->status().modified_ns == modified_ns_; }
+  [[nodiscard]] std::uint64_t id() const override { return id_of_plain_file(modified_ns_); }
+  bool is_current() override { return !is_changed() && !is_replaced(*bytes_, path_); }
   std::uint64_t first_step() override { return 0; }
   std::uint64_t steps() override { return 1; }
   store::WriterState writer_state() override { return store::WriterState::kClosed; }
@@ -40,9 +41,11 @@ class PlainFile final : public History {
   }
 
  private:
+  [[nodiscard]] bool is_changed() const { return bytes_->status().modified_ns != modified_ns_; }
+
   template <class Read>
   Read unless_changed(Read read) {
-    if (!is_current())
+    if (is_changed())
       fail(Fault::kForeign, "the file was changed while it was being read, and has no history");
     return read;
   }
@@ -61,6 +64,7 @@ class PlainFile final : public History {
     return h5::Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "cannot open '", path, "'");
   }
 
+  std::string path_;
   std::unique_ptr<store::File> bytes_;
   std::uint64_t modified_ns_;
   h5::Id file_;
@@ -70,6 +74,11 @@ class PlainFile final : public History {
 };
 
 }  // namespace
+
+bool History::is_replaced(store::File& file, const std::string& path) {
+  const auto status = Paths().stat(path);
+  return status && status->st_ino != file.status().inode;
+}
 
 std::unique_ptr<History> History::open(const std::string& path, h5::TypeCache& types) {
   if (auto snapshot =

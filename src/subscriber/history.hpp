@@ -26,6 +26,9 @@ class History {
   virtual std::uint64_t steps() = 0;
   virtual store::WriterState writer_state() = 0;
 
+  // Whether step 0 is the file that had no journal, and had this id.
+  virtual bool begins_with(std::uint64_t /*id*/) { return false; }
+
   // Of the newest commit.
   virtual h5::Schema schema() = 0;
 
@@ -38,6 +41,12 @@ class History {
   // Nothing unless the region is one whole filtered chunk, which another process could decode.
   virtual std::optional<FilteredChunk> read_chunk(const manifest::Variable& variable,
                                                   const manifest::Region& region, StepMemory& memory) = 0;
+
+ protected:
+  // A journal's is odd.
+  static std::uint64_t id_of_plain_file(std::uint64_t modified_ns) { return modified_ns << 1U; }
+  // Whether another file has taken the place of this one.
+  static bool is_replaced(store::File& file, const std::string& path);
 };
 
 }  // namespace volstream::subscriber

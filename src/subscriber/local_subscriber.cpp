@@ -24,40 +24,58 @@ LocalSubscriber::LocalSubscriber(const std::string& path, Options options)
       builder_(subscriptions_, types_, options_.is_relayed),
       pool_(std::make_shared<BufferPool>()) {}
 
-bool LocalSubscriber::try_attach() {
+LocalSubscriber::Attempt LocalSubscriber::try_attach() {
+  const auto modified = [&] {
+    const auto status = Paths().stat(path_);
+    return status ? std::pair(status->st_mtim.tv_sec, status->st_mtim.tv_nsec)
+                  : std::pair<time_t, long>();  // NOLINT(*-runtime-int)
+  };
+  const auto modified_before = modified();
   const auto address = arena::find_writer(path_);
-  if (address && address->socket.empty()) return false;
+  if (address && address->socket.empty()) return Attempt::kRaced;
   auto live = address ? arena::Reader::connect(path_, *address) : nullptr;
   std::unique_ptr<History> history;
   if (!address || address->stored) {
-    // A writer that started meanwhile may have been replacing what we looked at.
-    const auto raced = [&] { return !address && arena::find_writer(path_); };
+    // A writer that came meanwhile, even if it has gone again, may have been replacing what we looked at.
+    const auto raced = [&] {
+      const auto now = arena::find_writer(path_);
+      return address ? now && now->socket != address->socket : now || modified() != modified_before;
+    };
     try {
       history = History::open(path_, types_);
-    } catch (const Error&) {
-      if (!raced()) throw;
+    } catch (const Error& error) {
+      // One that leaves no journal holds the file's lock for a moment after it has removed that.
+      if (raced() || (address && error.error_number() == EAGAIN)) return Attempt::kRaced;
+      throw;
     }
-    if (!history || raced()) return false;
+    if (raced()) return Attempt::kRaced;
+    if (!history) return Attempt::kAbsent;
   } else if (!live) {
-    return false;
+    return Attempt::kAbsent;
   }
+  socket_ = address ? address->socket : "";
   live_ = std::move(live);
   past_.reset();
   history_ = std::move(history);
   place_.stream = history_ ? history_->id() : store::record_checksum(bytes_of(address->socket), 0);
   if (options_.is_relayed) set_away(false);
-  return true;
+  return Attempt::kAttached;
 }
 
 bool LocalSubscriber::attach(const Deadline& deadline) {
+  Attempt attempt = Attempt::kAbsent;
   const auto attached = [&] {
-    if (try_attach()) return true;
+    attempt = try_attach();
+    if (attempt == Attempt::kAttached) return true;
     const auto status = Paths().stat(path_);
     options_.from_first |= !status || status->st_size == 0;
     return false;
   };
   // A writer that is starting is as good as there.
-  if (!poll_until(deadline, attached) && !(arena::find_started_writer(path_) && attached())) return false;
+  if (!poll_until(deadline, attached) && attempt == Attempt::kRaced)
+    poll_until(Deadline::after_ms(arena::kStartingWriterMs),
+               [&] { return attached() || attempt == Attempt::kAbsent; });
+  if (attempt != Attempt::kAttached) return false;
   state();
   if (!options_.listening_since) options_.listening_since = steps();
   return true;
@@ -295,20 +313,21 @@ bool LocalSubscriber::try_reopen() {
   if (address && address->socket.empty()) return false;
   const bool was_stored = history_ != nullptr;
   const std::uint64_t stream = place_.stream;
-  if (!address && was_stored && history_->is_current()) return false;
-  if ((!address && !was_stored) || !try_attach()) return false;
+  if ((!address || address->socket == socket_) && was_stored && history_->is_current()) return false;
+  if ((!address && !was_stored) || try_attach() != Attempt::kAttached) return false;
   schema_.reset();
   writer_end_.reset();
   end_step_ = arena::kNever;
   stored_steps_ = 0;
   if (place_.stream != stream) {
     subscriptions_.apply_from_start();
+    if (place_.step > 0) earlier_stream_ = stream;
     place_.step = 0;
     offer_ = {};
   }
   const std::uint64_t first = join(subscriptions_.patterns(), !subscriptions_.empty());
   skip_to(history_ || group_ ? 0 : first);
-  return live_ != nullptr;
+  return true;
 }
 
 bool LocalSubscriber::wait(const Deadline& deadline) {
@@ -354,7 +373,11 @@ bool LocalSubscriber::await_own(const Deadline& deadline) {
     const bool settled = poll_until(deadline, [&] {
       if (options_.reopen) {
         // What the last writer left is read first, while it is still there.
-        ready = history_ && history_->is_current() && has_stored_step();
+        try {
+          ready = !is_made_anew() && has_stored_step();
+        } catch (const Error&) {
+          if (!is_made_anew()) throw;
+        }
         return ready || try_reopen();
       }
       // The writer's end is looked at first, so that no step can be committed after the last look for one.
@@ -388,16 +411,41 @@ std::shared_ptr<Step> LocalSubscriber::try_step() {
   return nullptr;
 }
 
-// Null if the step is lost, and then this has moved past it.
+// For a file with no journal that a writer has changed before it was read. The journal has it as step 0.
+bool LocalSubscriber::follow_into_journal() {
+  if (place_.step > 0 || live_) return false;
+  auto journal = History::open(path_, types_);
+  if (!journal || !journal->begins_with(history_->id())) return false;
+  history_ = std::move(journal);
+  writer_end_ = WriterState::kClosed;
+  end_step_ = 1;
+  return true;
+}
+
+// Null if there is no step to deliver after all. If one is lost, this has moved past it.
 std::shared_ptr<Step> LocalSubscriber::take_step() {
   const std::uint64_t unconfirmed = unconfirmed_;
   if (options_.is_relayed) set_unconfirmed(std::min(unconfirmed, place_.step));
   std::uint64_t resume = place_.step + 1;
   try {
+    if (place_.step == 0 && earlier_stream_ && history_ && history_->begins_with(*earlier_stream_)) {
+      unconfirmed_ = unconfirmed;
+      move_to(1);
+      if (group_) group_->finish();
+      return nullptr;
+    }
     if (auto step = try_step()) return step;
   } catch (const Error& error) {
-    if (error.fault() != Fault::kNotFound || !history_ || place_.step >= history_->first_step()) throw;
-    resume = history_->first_step();
+    if (!is_made_anew()) {
+      if (error.fault() != Fault::kNotFound || !history_ || place_.step >= history_->first_step()) throw;
+      resume = history_->first_step();
+    } else if (!options_.reopen && !follow_into_journal()) {
+      throw;
+    } else if (!live_) {
+      unconfirmed_ = unconfirmed;
+      if (group_) group_->leave();
+      return nullptr;
+    }
   }
   unconfirmed_ = unconfirmed;
   if (!group_) {

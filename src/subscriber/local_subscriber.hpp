@@ -45,7 +45,9 @@ class LocalSubscriber final : public Subscriber {
 
  private:
   void replace(Subscription subscription) override { subscriptions_.add(std::move(subscription)); }
-  bool try_attach();
+  // kRaced: a writer was coming or going, so another try may do better.
+  enum class Attempt : std::uint8_t { kAttached, kAbsent, kRaced };
+  Attempt try_attach();
   WriterState find_state();
   // Tells the writer what is wanted, and the first time decides where delivery starts. Returns the first step
   // that the new patterns apply to.
@@ -63,6 +65,8 @@ class LocalSubscriber final : public Subscriber {
   void lose_writer();
   bool has_stored_step();
   bool try_reopen();
+  [[nodiscard]] bool is_made_anew() const { return history_ && !history_->is_current(); }
+  bool follow_into_journal();
   bool await(const Deadline& deadline);
   bool await_own(const Deadline& deadline);
   bool await_offer(const Deadline& deadline);
@@ -79,6 +83,9 @@ class LocalSubscriber final : public Subscriber {
   std::optional<WriterState> writer_end_;  // how the writer that we heard from went
   std::uint64_t end_step_ = arena::kNever;
   std::uint64_t stored_steps_ = 0;
+  std::string socket_;  // of the last writer that it tried to reach
+  std::optional<std::uint64_t>
+      earlier_stream_;  // that it had read from, until it has seen step 0 of this one
 
   std::uint64_t captured_step_ = 0;  // with no file, the first that has every subscribed path
   std::optional<Notice> late_notice_;

@@ -8,16 +8,37 @@ namespace {
 constexpr std::size_t kMaxBatchSteps = 8192;
 constexpr std::size_t kMaxBatchBytes = 4 << 20;
 
-bool only_adds_and_writes(const store::Commit& commit) {
-  if (!commit.is_step) return false;
+struct Heading {
+  bool reshaped;
+  bool is_whole_file;
+  std::uint64_t wall_time_ns;
+};
+
+Heading heading_of(ByteSpan manifest) {
   std::pmr::monotonic_buffer_resource memory;
   manifest::Manifest heading;
-  Decoder in(commit.manifest);
+  Decoder in(manifest);
   heading.decode_heading(in, memory);
-  return !heading.reshaped;
+  return {.reshaped = heading.reshaped,
+          .is_whole_file = heading.is_whole_file,
+          .wall_time_ns = heading.wall_time_ns};
+}
+
+bool only_adds_and_writes(const store::Commit& commit) {
+  return commit.is_step && !heading_of(commit.manifest).reshaped;
 }
 
 }  // namespace
+
+Bytes full_manifest(const std::shared_ptr<store::Snapshot>& snapshot, std::uint64_t step,
+                    h5::TypeCache& types) {
+  const ByteSpan manifest = snapshot->seek_step(step);
+  const Heading heading = heading_of(manifest);
+  if (!heading.is_whole_file) return {manifest.begin(), manifest.end()};
+  const h5::Quiet quiet;
+  return h5::manifest_of_everything(h5::read_schema(driver::SnapshotFile(snapshot).id(), types),
+                                    heading.wall_time_ns, {});
+}
 
 Replay::Replay(std::unique_ptr<store::Snapshot> snapshot, h5::TypeCache& types)
     : types_(types),
@@ -27,10 +48,16 @@ Replay::Replay(std::unique_ptr<store::Snapshot> snapshot, h5::TypeCache& types)
 
 bool Replay::is_current() try {
   first_step();
-  return true;
+  return !is_replaced(newest_->file(), newest_->folder().file_path());
 } catch (const Error& error) {
-  if (error.fault() != Fault::kForeign) throw;
+  if (error.fault() != Fault::kForeign && error.fault() != Fault::kNotFound) throw;
   return false;
+}
+
+bool Replay::begins_with(std::uint64_t id) {
+  if (first_step() > 0 || steps() == 0) return false;
+  const Heading heading = heading_of(newest_->seek_step(0));
+  return heading.is_whole_file && id_of_plain_file(heading.wall_time_ns) == id;
 }
 
 std::uint64_t Replay::steps() {
@@ -54,7 +81,7 @@ void Replay::load_batch(std::uint64_t step) {
     manifests_.insert(manifests_.end(), manifest.begin(), manifest.end());
     manifest_ends_.push_back(manifests_.size());
   };
-  add(at_batch_end_->seek_step(step));
+  add(full_manifest(at_batch_end_, step, types_));
   while (manifest_ends_.size() < kMaxBatchSteps && manifests_.size() < kMaxBatchBytes) {
     const store::Commit* commit = at_batch_end_->peek();
     if (commit == nullptr || !only_adds_and_writes(*commit)) break;

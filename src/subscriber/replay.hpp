@@ -12,6 +12,10 @@
 
 namespace volstream::subscriber {
 
+// The manifest of a step, to which this moves the snapshot. For the whole of a file, it lists what that held.
+Bytes full_manifest(const std::shared_ptr<store::Snapshot>& snapshot, std::uint64_t step,
+                    h5::TypeCache& types);
+
 class Replay final : public History {
  public:
   Replay(std::unique_ptr<store::Snapshot> snapshot, h5::TypeCache& types);
@@ -21,6 +25,7 @@ class Replay final : public History {
   std::uint64_t first_step() override { return newest_->first_step(); }
   std::uint64_t steps() override;
   store::WriterState writer_state() override { return newest_->writer_state(); }
+  bool begins_with(std::uint64_t id) override;
   h5::Schema schema() override;
   ByteSpan seek(std::uint64_t step) override;
   const h5::TypePointer& type_of(const manifest::Variable& variable) override;

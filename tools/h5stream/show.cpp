@@ -8,6 +8,7 @@
 #include "files.hpp"
 #include "manifest/manifest.hpp"
 #include "remote/attach.hpp"
+#include "subscriber/replay.hpp"
 #include "terminal.hpp"
 
 namespace volstream::cli {
@@ -74,9 +75,11 @@ int list(const std::string& path, bool json) {
   const Range steps{snapshot->first_step(), snapshot->state().steps};
   if (json) std::cout << '[';
   manifest::Manifest manifest;
+  h5::TypeCache types;
   for (std::uint64_t step = steps.begin; step < steps.end; ++step) {
     std::pmr::monotonic_buffer_resource memory;
-    Decoder in(snapshot->seek_step(step));
+    const Bytes bytes = subscriber::full_manifest(snapshot, step, types);
+    Decoder in(bytes);
     manifest.decode(in, memory);
     const Summary summary{step, manifest.wall_time_ns, manifest.logical_ids, manifest.paths()};
     if (json) std::cout << (step == steps.begin ? "\n" : ",\n") << dump(summary.as_json());
