@@ -9,6 +9,7 @@ constexpr const char* kSettingUp = "cannot set up the filters";
 constexpr std::size_t kMaxParameters = 256;  // as many as H5Pget_filter2 gives
 constexpr std::size_t kMaxCodecs = 16;
 constexpr manifest::Coordinates kOrigin{};
+constexpr unsigned kWasMissing = 2;
 
 std::vector<Filter> filters_of(hid_t creation) {
   constexpr const char* kInspecting = "cannot inspect a list of filters";
@@ -27,31 +28,55 @@ std::vector<Filter> filters_of(hid_t creation) {
   return filters;
 }
 
+std::vector<Filter> parse(ByteSpan bytes) {
+  std::vector<Filter> filters;
+  for (Decoder in(bytes); !in.rest().empty();) {
+    if (filters.size() == H5Z_MAX_NFILTERS) Decoder::malformed();
+    Filter& filter = filters.emplace_back();
+    filter.id = H5Z_filter_t(in.at_most(H5Z_FILTER_MAX));
+    const auto flags = unsigned(in.at_most(H5Z_FLAG_OPTIONAL | kWasMissing));
+    filter.flags = flags & H5Z_FLAG_OPTIONAL;
+    filter.was_missing = (flags & kWasMissing) != 0;
+    filter.parameters.resize(in.at_most(kMaxParameters));
+    for (unsigned& parameter : filter.parameters) parameter = unsigned(in.at_most(UINT_MAX));
+  }
+  return filters;
+}
+
 }  // namespace
 
 Bytes encode_filters(std::span<const Filter> filters) {
   Encoder out;
   for (const Filter& filter : filters) {
     out.varint(unsigned(filter.id));
-    out.varint(filter.flags & H5Z_FLAG_OPTIONAL);
+    out.varint((filter.flags & H5Z_FLAG_OPTIONAL) | (filter.was_missing ? kWasMissing : 0));
     out.varint(filter.parameters.size());
     for (const unsigned parameter : filter.parameters) out.varint(parameter);
   }
   return {out.bytes().begin(), out.bytes().end()};
 }
 
-Bytes encode_filters(hid_t creation) { return encode_filters(filters_of(creation)); }
+Bytes encode_filters(hid_t creation) {
+  std::vector<Filter> filters = filters_of(creation);
+  const Quiet quiet;
+  for (Filter& filter : filters) {
+    unsigned abilities = 0;  // unlike H5Zfilter_avail, this loads no plugin
+    filter.was_missing = filter.id >= H5Z_FILTER_RESERVED && H5Zget_filter_info(filter.id, &abilities) < 0;
+    if (filter.was_missing) H5Eclear2(H5E_DEFAULT);
+  }
+  return encode_filters(filters);
+}
 
 Id decode_filters(ByteSpan filters) {
   Id creation(H5Pcreate(H5P_DATASET_CREATE), kSettingUp);
-  for (Decoder in(filters); !in.rest().empty();) {
-    const auto id = H5Z_filter_t(in.at_most(H5Z_FILTER_MAX));
-    const auto flags = unsigned(in.at_most(H5Z_FLAG_OPTIONAL));
-    std::vector<unsigned> parameters(in.at_most(kMaxParameters));
-    for (unsigned& parameter : parameters) parameter = unsigned(in.at_most(UINT_MAX));
-    if (H5Zfilter_avail(id) <= 0)
-      fail(Fault::kUnsupported, "HDF5 filter ", id, " is not installed; add its folder to HDF5_PLUGIN_PATH");
-    check(H5Pset_filter(creation, id, flags, parameters.size(), parameters.data()), kSettingUp);
+  for (const Filter& filter : parse(filters)) {
+    if (H5Zfilter_avail(filter.id) <= 0) {
+      fail(Fault::kUnsupported, "HDF5 filter ", filter.id,
+           " is not installed; add its folder to HDF5_PLUGIN_PATH");
+    }
+    check(
+        H5Pset_filter(creation, filter.id, filter.flags, filter.parameters.size(), filter.parameters.data()),
+        kSettingUp);
   }
   return creation;
 }
@@ -90,14 +115,15 @@ ChunkCodec::ChunkCodec(TypePointer type, ByteSpan filters, bool are_set_up, Indi
   if (type_->has_pointers()) fail(Fault::kUnsupported, "variable-length data cannot pass through filters");
   check(H5Pset_chunk_cache(access_, 0, 0, 1), kSettingUp);
   create(filters, chunk_dims);
-  if (!are_set_up) return;
+  std::vector<Filter> wanted = parse(filters);
+  if (!are_set_up && std::ranges::none_of(wanted, &Filter::was_missing)) return;
   // Most write their own parameters over the same ones again, but bitshuffle puts them in front once more.
-  std::vector<Filter> wanted = filters_of(creation_);
+
   const std::vector<Filter> made = filters_of(Id(H5Dget_create_plist(dataset_), kSettingUp));
   for (std::size_t index = 0; index < wanted.size(); ++index) {
     std::vector<unsigned>& parameters = wanted[index].parameters;
     const std::size_t added = made.at(index).parameters.size() - parameters.size();
-    if (added <= parameters.size())
+    if ((are_set_up || wanted[index].was_missing) && added <= parameters.size())
       parameters.erase(parameters.begin(), parameters.begin() + std::ptrdiff_t(added));
   }
   create(encode_filters(wanted), chunk_dims);

@@ -10,9 +10,11 @@ struct Filter {
   H5Z_filter_t id = 0;
   unsigned flags = 0;
   std::vector<unsigned> parameters;
+  // The process that listed it lacks it, so a dataset made there stores these parameters as they are.
+  bool was_missing = false;
 };
 
-// As varints: (id flags count parameter*)*.
+// As varints: (id flags count parameter*)*. In flags, 1 is H5Z_FLAG_OPTIONAL and 2 is `was_missing`.
 Bytes encode_filters(std::span<const Filter> filters);
 Bytes encode_filters(hid_t creation);
 // A creation list with those filters. Throws Fault::kDamaged for malformed bytes, and Fault::kUnsupported if

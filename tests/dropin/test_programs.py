@@ -9,6 +9,7 @@ import pytest
 import volstream
 
 FRAMES = 5
+PYTABLES_PYTHON = Path(sys.prefix, "envs/pytables/bin/python")
 RUN = ["h5stream", "run"]
 
 # Each program waits once it has a file, and writes n everywhere in frame n.
@@ -44,7 +45,6 @@ with tables.open_file(sys.argv[1], "w") as f:
     input()
     for n in range({frames}):
         field.append([[n] * 3])
-        log.append([(n,)])
         {end}
 """
 
@@ -113,12 +113,32 @@ def test_ncdump_sees_only_whole_records_of_a_live_file(spawn):
     assert ' label = "0", "1", "2" ;' in dump
 
 
-@pytest.mark.parametrize(("end", "rule"), [("f.flush()", "extend"), ("", "extend"), ("", "write:/log")])
+@pytest.mark.parametrize(
+    ("end", "rule"),
+    [
+        ("log.append([(n,)]); f.flush()", "flush"),
+        ("log.append([(n,)])", "extend"),
+        ("log.row['n'] = n; log.row.append(); f.flush()", "write:/log"),
+    ],
+)
 def test_pytables(spawn, end, rule):
-    writer = start(spawn, PYTABLES, rule, Path(sys.prefix, "envs/pytables/bin/python"), end)
+    writer = start(spawn, PYTABLES, rule, PYTABLES_PYTHON, end)
     steps = follow(writer, ["/field", "/log"])
     assert steps == [{"/field": [[n] * 3], "/log": [(n,)]} for n in range(FRAMES)]
     assert_same_as_native()
+
+
+def test_pytables_reads_a_blosc2_chunk_that_it_has_rewritten():
+    code = """if True:
+        import tables
+        with tables.open_file("run.h5", "w") as f:
+            x = f.create_carray("/", "x", tables.Int64Atom(), (4000,), filters=tables.Filters(1, "blosc2"))
+            for n in range(1, 4):
+                x[:] = n
+                f.flush()
+                assert (x[:] == n).all(), n
+    """
+    subprocess.run([*RUN, "--", PYTABLES_PYTHON, "-c", code], check=True)
 
 
 @pytest.mark.hdf5_2
