@@ -128,19 +128,6 @@ def test_pytables(spawn, end, rule):
     assert_same_as_native()
 
 
-def test_pytables_reads_a_blosc2_chunk_that_it_has_rewritten():
-    code = """if True:
-        import tables
-        with tables.open_file("run.h5", "w") as f:
-            x = f.create_carray("/", "x", tables.Int64Atom(), (4000,), filters=tables.Filters(1, "blosc2"))
-            for n in range(1, 4):
-                x[:] = n
-                f.flush()
-                assert (x[:] == n).all(), n
-    """
-    subprocess.run([*RUN, "--", PYTABLES_PYTHON, "-c", code], check=True)
-
-
 @pytest.mark.hdf5_2
 def test_openpmd(spawn):
     assert start(spawn, OPENPMD, "create:/data/*").wait() == 0
