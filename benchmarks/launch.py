@@ -4,6 +4,7 @@ import contextlib
 import json
 import mmap
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -34,6 +35,7 @@ class Run:
     steps: int = 0
     settings: Settings = field(default_factory=dict)
     readers: int = 1
+    share: int = 1  # each reader wants one part in this many
     period_us: int = 0  # 0: flat out
     replay: bool = False  # the readers start after the writer has gone
     python_writer: bool = False
@@ -95,7 +97,7 @@ class Launcher:
 
     def _environment(self, run: Run) -> dict[str, str]:
         # Idle BLAS threads spin for a while after NumPy is imported, on cores that the run needs.
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "VOL_STREAM_TOKEN": secrets.token_hex(32)}
         if run.transport == "sst":
             environment["LD_PRELOAD"] = str(self.binary.with_name("libvol_stream_bench_sockets.so"))
         return environment
@@ -112,6 +114,7 @@ class Launcher:
             f"--steps={run.steps}",
             f"--variables={run.workload.variables}",
             f"--bytes={run.workload.variable_bytes}",
+            *([f"--share={run.share}"] if run.share > 1 else []),
             f"--timeout-s={self.timeout_s}",
             *(["--append"] if run.workload.appended else []),
             *([f"--period-us={run.period_us}"] if run.period_us else []),

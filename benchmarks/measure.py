@@ -112,7 +112,7 @@ def _slow_step_s(workload: Workload) -> float:
 def _within_disk(run: Run, steps: int) -> int:
     if run.keeps_file:
         payload_bytes = KEPT_PAYLOAD_BYTES
-    elif run.transport == "stream" and "queue_limit" not in run.settings:
+    elif run.transport in ("stream", "relay") and "queue_limit" not in run.settings:
         payload_bytes = SPILLED_PAYLOAD_BYTES
     else:
         return steps

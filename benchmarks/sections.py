@@ -21,6 +21,9 @@ from workloads import MIB, NAMED, Workload
 
 TRANSPORTS = {
     "stream": "vol-stream, stream only",
+    "relay": "vol-stream through a relay, TCP",
+    "relay-tls": "vol-stream through a relay, TLS",
+    "relay-ofi": "vol-stream through a relay, ofi+tcp",
     "sst": "ADIOS2 SST over sockets",
     "file": "vol-stream, file kept",
     "bp5": "ADIOS2 BP5",
@@ -33,6 +36,8 @@ TRANSPORTS = {
 # Times the peer's steps per second. Other shapes have no target.
 STREAM_TARGETS = {"tick": 5, "tail": 5, "frame": 5, "field": 3, "wide": 3}
 FILE_TARGETS = {"tick": 2, "tail": 1.5, "frame": 1, "field": 1, "wide": 2}
+RELAY_TARGETS = {"tick": 2, "tail": 2, "frame": 1.2, "field": 1.2, "wide": 2}
+RELAY_SCHEMES = {"relay": "tcp", "relay-tls": "tls", "relay-ofi": "ofi+tcp"}
 PYTHON_TARGETS = {"tick": 3, "tail": 3, "frame": 3}
 
 PYTHON_FILE_TARGETS = {"tick": 3, "tail": 3}
@@ -74,6 +79,37 @@ def throughput(plan: Plan) -> Table:
             table.add_ratio("File kept / better of SWMR, BP5", name, at_least(times, FILE_TARGETS.get(name)))
         if times := _ratio(rates, "stream", "shm"):
             table.add_ratio("Stream only / shared memory limit", name, Cell(times))
+    return table
+
+
+def _relay_runs(plan: Plan, workload: Workload, *peers: str, share: int = 1) -> dict[str, Run]:
+    settings = dict(stream_settings(workload, plan.policy))
+    return plan.runs(workload, *peers, share=share) | {
+        name: Run("relay", workload, settings=settings | {"na": scheme}, share=share)
+        for name, scheme in RELAY_SCHEMES.items()
+        if name in plan.transports
+    }
+
+
+def relay(plan: Plan) -> Table:
+    table = Table("Steps per second, stream only, through a relay on loopback")
+    for workload in plan.workloads:
+        rates = _rates(plan, table, _relay_runs(plan, workload, "sst", "tcp"))
+        for name, scheme in RELAY_SCHEMES.items():
+            if times := _ratio(rates, name, "sst"):
+                target = RELAY_TARGETS.get(workload.name) if scheme == "tcp" else None
+                table.add_ratio(f"{scheme} / SST", workload.name, at_least(times, target))
+    return table
+
+
+def relay_selection(plan: Plan) -> Table:
+    table = Table("Steps per second through a relay, to a reader that wants one sixteenth of each")
+    for workload in [each for each in plan.workloads if each.variable_bytes >= MIB]:
+        rates = _rates(plan, table, _relay_runs(plan, workload, "sst", share=16))
+        for name, scheme in RELAY_SCHEMES.items():
+            if times := _ratio(rates, name, "sst"):
+                target = 5 if (scheme, workload.name) == ("tcp", "frame") else None
+                table.add_ratio(f"{scheme} / SST", workload.name, at_least(times, target))
     return table
 
 
@@ -217,6 +253,8 @@ def _in_folder(measure: Callable[[Path, Plan], Table]) -> Callable[[Plan], Table
 
 SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "throughput": throughput,
+    "relay": relay,
+    "relay-selection": relay_selection,
     "latency": latency,
     "subscribers": subscribers,
     "alone": alone,

@@ -86,10 +86,11 @@ class AdiosWriter final : public Writer {
 class AdiosReader final : public Reader {
  public:
   AdiosReader(const Run& run, const std::string& engine_type)
-      : elements_(run.workload.variable_elements()),
+      : elements_(run.wanted().variable_elements()),
+        selects_(run.share > 1),
         endpoint_(run, engine_type, adios2::Mode::Read),
         buffer_(run.workload.step_elements()) {
-    point_at(blocks_, run.workload, buffer_.data());
+    point_at(blocks_, run.wanted(), buffer_.data());
     for (std::size_t v = 0; v < run.workload.variables; ++v) names_.push_back(variable_name(v));
   }
 
@@ -97,7 +98,9 @@ class AdiosReader final : public Reader {
   const Blocks& acquire() override {
     endpoint_.begin_step();
     for (std::size_t v = 0; v < names_.size(); ++v) {
-      endpoint_.engine().Get(endpoint_.io().InquireVariable<float>(names_[v]), &buffer_[v * elements_]);
+      auto variable = endpoint_.io().InquireVariable<float>(names_[v]);
+      if (selects_) variable.SetSelection({{0}, {elements_}});
+      endpoint_.engine().Get(variable, &buffer_[v * elements_]);
     }
     endpoint_.end_step();
     return blocks_;
@@ -107,6 +110,7 @@ class AdiosReader final : public Reader {
 
  private:
   std::size_t elements_;
+  bool selects_;
   Endpoint endpoint_;
   std::vector<std::string> names_;
   std::vector<float> buffer_;

@@ -19,6 +19,7 @@ struct Transport {
 int play(int argc, char** argv) {
   const std::map<std::string, Transport> transports = {
       {"stream", {open_stream_only_writer, open_vol_stream_reader}},
+      {"relay", {open_stream_only_writer, open_relayed_reader}},
       {"file", {open_file_kept_writer, open_vol_stream_reader}},
       {"sst", {open_sst_writer, open_sst_reader}},
       {"bp5", {open_bp5_writer, open_bp5_reader}},
@@ -47,6 +48,7 @@ int play(int argc, char** argv) {
       ->transform(CLI::AsSizeValue(false));
   app.add_flag("--append", run.workload.appended, "Add a row each step, rather than rewriting");
   app.add_option("--readers", run.readers, "How many readers the writer waits for");
+  app.add_option("--share", run.share, "A reader wants one part in this many")->check(CLI::PositiveNumber);
   app.add_option("--index", index, "Which reader this is");
   app.add_option("--period-us", period_us, "Pace the writer, and time every step");
   app.add_option("--set", run.settings, "A setting of the transport, as KEY=VALUE")->delimiter('=');

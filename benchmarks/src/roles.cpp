@@ -73,12 +73,13 @@ std::string play_reader(Reader& reader, const Run& run, unsigned index, bool pac
   std::vector<std::int64_t> step_ns(paced ? run.steps : 0);
   announce(ready_file(run, index));
 
+  const Workload wanted = run.wanted();
   double sum = 0;
   const std::int64_t start_ns = now_ns();
   for (std::uint64_t step = 0; step < run.steps; ++step) {
     const Blocks& blocks = reader.acquire();
     if (paced) step_ns[step] = now_ns();
-    sum += consume(run.workload, step, blocks);
+    sum += consume(wanted, step, blocks);
     reader.release();
   }
   const std::int64_t end_ns = now_ns();

@@ -17,8 +17,14 @@ struct Run {
   Workload workload;
   std::filesystem::path folder;  // empty at the start; holds every file of the run
   std::uint64_t steps = 0;
-  unsigned readers = 1;                         // that follow the writer live
+  unsigned readers = 1;  // that follow the writer live
+  unsigned share =
+      1;  // a reader of vol-stream or ADIOS2 wants only the first of this many parts of a variable
   std::map<std::string, std::string> settings;  // each transport lists its own
+
+  Workload wanted() const {
+    return {workload.variables, workload.variable_elements() / share * sizeof(float), workload.appended};
+  }
 
   std::uint64_t number(const std::string& setting, std::uint64_t fallback) const {
     const auto found = settings.find(setting);
@@ -54,6 +60,9 @@ class Reader {
 std::unique_ptr<Writer> open_stream_only_writer(const Run& run);
 std::unique_ptr<Writer> open_file_kept_writer(const Run& run);
 std::unique_ptr<Reader> open_vol_stream_reader(const Run& run);
+
+// Through the relay that a stream-only writer starts with the setting na=SCHEME.
+std::unique_ptr<Reader> open_relayed_reader(const Run& run);
 
 // Settings: lock=1 promises ADIOS2 that definitions and selections never change; any other is an engine
 // parameter.

@@ -2,6 +2,7 @@
 #include <H5VLstream.h>
 
 #include <format>
+#include <fstream>
 
 #include "hdf5_datasets.hpp"
 #include "rendezvous.hpp"
@@ -18,15 +19,36 @@ Handle access_list(const Run& run, H5VL_stream_store_t store) {
   config.store = store;
   config.arena_bytes = run.number("arena_bytes", 0);
   if (store == H5VL_STREAM_STORE_NONE) config.spill_dir = run.folder.c_str();
+  if (run.settings.contains("na")) config.na = run.settings.at("na").c_str();
   Handle fapl(H5Pcreate(H5P_FILE_ACCESS), "H5Pcreate");
   check(H5Pset_fapl_stream(fapl.get(), &config), "H5Pset_fapl_stream");
   return fapl;
 }
 
-Handle open_stream(const Run& run) {
+std::string relay_address(const Run& run) {
+  std::ifstream announcement(run.folder / "run.h5.vsgroup");
+  for (std::string key, value; announcement >> key >> value;) {
+    if (key == "relay") return value;
+  }
+  throw std::runtime_error("the writer has no relay");
+}
+
+// The wanted part of every row.
+Handle selection_of(const Run& run) {
+  const int rank = run.workload.appended ? 2 : 1;
+  const std::array<hsize_t, 2> start{};
+  const std::array<hsize_t, 2> dims{1, run.workload.variable_elements()};
+  const std::array<hsize_t, 2> count{H5S_UNLIMITED, run.wanted().variable_elements()};
+  Handle space(H5Screate_simple(rank, &dims.at(2 - rank), nullptr), "H5Screate_simple");
+  check(H5Sselect_hyperslab(space.get(), H5S_SELECT_SET, start.data(), nullptr, &count.at(2 - rank), nullptr),
+        "H5Sselect_hyperslab");
+  return space;
+}
+
+Handle open_stream(const Run& run, bool relayed) {
   await(run.folder / "created");
-  return {H5Fopen((run.folder / "run.h5").c_str(), H5F_ACC_RDONLY,
-                  access_list(run, H5VL_STREAM_STORE_DEFAULT).get()),
+  const std::string name = relayed ? relay_address(run) : (run.folder / "run.h5").string();
+  return {H5Fopen(name.c_str(), H5F_ACC_RDONLY, access_list(run, H5VL_STREAM_STORE_DEFAULT).get()),
           "H5Fopen"};
 }
 
@@ -64,15 +86,17 @@ class StreamWriter final : public Writer {
 
 class StreamReader final : public Reader {
  public:
-  explicit StreamReader(const Run& run)
-      : file_(open_stream(run)), acknowledge_(run.number("queue_limit", 0) > 0) {
+  StreamReader(const Run& run, bool relayed)
+      : file_(open_stream(run, relayed)), acknowledge_(run.number("queue_limit", 0) > 0) {
     std::vector<std::string> names(run.workload.variables);
     std::vector<const char*> paths(names.size());
     for (std::size_t v = 0; v < names.size(); ++v) {
       names[v] = variable_name(v);
       paths[v] = names[v].c_str();
     }
-    check(H5Fsubscribe(file_.get(), paths.size(), paths.data(), nullptr, nullptr), "H5Fsubscribe");
+    const Handle part = selection_of(run);
+    const std::vector<hid_t> spaces(paths.size(), run.share > 1 ? part.get() : H5S_ALL);
+    check(H5Fsubscribe(file_.get(), paths.size(), paths.data(), spaces.data(), nullptr), "H5Fsubscribe");
   }
 
   const Blocks& acquire() override {
@@ -111,6 +135,12 @@ std::unique_ptr<Writer> open_file_kept_writer(const Run& run) {
   return std::make_unique<StreamWriter>(run, H5VL_STREAM_STORE_FILE);
 }
 
-std::unique_ptr<Reader> open_vol_stream_reader(const Run& run) { return std::make_unique<StreamReader>(run); }
+std::unique_ptr<Reader> open_vol_stream_reader(const Run& run) {
+  return std::make_unique<StreamReader>(run, false);
+}
+
+std::unique_ptr<Reader> open_relayed_reader(const Run& run) {
+  return std::make_unique<StreamReader>(run, true);
+}
 
 }  // namespace bench

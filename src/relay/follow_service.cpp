@@ -29,10 +29,8 @@ void FollowService::answer(Verb verb, Decoder& in, Encoder& answer) {
   if (verb == Verb::kArrange) {
     arrange(in, answer);
   } else if (verb == Verb::kStatus) {
-    const bool is_at_end = in.at_most(1) == 1 && subscriber_->is_at_end();
-    for (const std::uint64_t value : {subscriber_->steps(), std::uint64_t(subscriber_->state())})
+    for (const std::uint64_t value : {std::uint64_t(subscriber_->state()), subscriber_->steps()})
       answer.varint(value);
-    answer.varint(is_at_end ? 1 : 0);
   } else if (verb == Verb::kSchema) {
     const h5::Schema& schema = subscriber_->schema();
     answer.varint(subscriber_->schema_steps());
@@ -94,6 +92,7 @@ bool FollowService::lose_client() {
 void FollowService::hear(Verb verb, Decoder& in) {
   if (verb == Verb::kAsk) {
     subscriber_->set_thread(in.fixed<std::uint64_t>());
+    only_looks_ = in.at_most(1) == 1;
     is_asked_ = true;
     sent_in_run_ = 0;
   } else if (verb == Verb::kPoll) {
@@ -115,7 +114,11 @@ bool FollowService::has_room() const {
 
 bool FollowService::send_steps(net::Connection& connection) try {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
-  return is_asked_ && send_ready_steps(connection);
+  if (!is_asked_ || !only_looks_) return is_asked_ && send_ready_steps(connection);
+  const bool is_at_end = subscriber_->is_at_end();
+  end_run(connection, is_at_end ? Verb::kEnd : Verb::kIdle,
+          is_at_end ? std::uint64_t(subscriber_->state()) : 1);
+  return false;
 } catch (const net::Lost&) {
   throw;
 } catch (const std::exception& error) {

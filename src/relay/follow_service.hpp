@@ -46,6 +46,7 @@ class FollowService {
   std::uint64_t told_stream_ = 0;
 
   bool is_asked_ = false;
+  bool only_looks_ = false;
   bool is_polled_ = false;
   std::uint64_t sent_in_run_ = 0;
   std::exception_ptr failure_;  // of a wait

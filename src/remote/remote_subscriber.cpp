@@ -156,21 +156,17 @@ void RemoteSubscriber::replace(Subscription subscription) {
   all_subscriptions_ = encoded(subscriptions_.all());
 }
 
-RemoteSubscriber::Status RemoteSubscriber::status(bool asks_for_end) {
-  const Frame answer = request(Verb::kStatus, of_number(asks_for_end ? 1 : 0));
+std::uint64_t RemoteSubscriber::steps() {
+  const Frame answer = request(Verb::kStatus);
   Decoder in(answer.body);
-  return {.steps = decode_step_number(in),
-          .state = last_state_ = decode_state(in),
-          .is_at_end = in.at_most(1) == 1};
+  last_state_ = decode_state(in);
+  return decode_step_number(in);
 }
 
-bool RemoteSubscriber::is_at_end() {
-  if (ended_ || !joined_) return ended_;
-  const auto is_step = [](const Frame& frame) {
-    return frame.verb == Verb::kStep || frame.verb == Verb::kStepFailure;
-  };
-  return ended_ = std::ranges::none_of(client_.pushed, is_step) && status(true).is_at_end &&
-                  std::ranges::none_of(client_.pushed, is_step);
+WriterState RemoteSubscriber::state() {
+  check_process();
+  if (!ended_) steps();
+  return last_state_;
 }
 
 const h5::Schema& RemoteSubscriber::schema() {
@@ -241,7 +237,7 @@ bool RemoteSubscriber::take_signals(bool& is_answered) {
 }
 
 // False if nothing came in time.
-bool RemoteSubscriber::exchange_frames(const Deadline& deadline, bool& has_polled) {
+bool RemoteSubscriber::exchange_frames(const Deadline& deadline, bool only_looks, bool& has_polled) {
   net::Connection& connection = *client_.connection();
   std::optional<Frame> frame = has_asked_ ? connection.receive(Deadline::now()) : std::nullopt;
   if (!frame) {
@@ -250,8 +246,10 @@ bool RemoteSubscriber::exchange_frames(const Deadline& deadline, bool& has_polle
     if (!has_asked_) {
       Encoder out;
       out.fixed(subscriber::this_thread_id());
+      out.varint(only_looks ? 1 : 0);
       connection.queue(Verb::kAsk, out.bytes());
-      has_asked_ = is_finishing_ = true;
+      has_asked_ = true;
+      is_finishing_ = !only_looks;
     }
     const bool is_late = deadline.passed();
     if (is_late && !polled_at_) {
@@ -276,7 +274,7 @@ bool RemoteSubscriber::exchange_frames(const Deadline& deadline, bool& has_polle
   return true;
 }
 
-bool RemoteSubscriber::wait(const Deadline& deadline) {
+bool RemoteSubscriber::await(const Deadline& deadline, bool only_looks) {
   join();
   for (bool has_polled = false;;) {
     bool is_answered = false;
@@ -284,7 +282,7 @@ bool RemoteSubscriber::wait(const Deadline& deadline) {
     // The answer to an earlier call's poll says nothing about now.
     if (ended_ || (is_answered && has_polled) || !client_.connect(deadline)) return false;
     try {
-      if (!exchange_frames(deadline, has_polled)) return false;
+      if (!exchange_frames(deadline, only_looks, has_polled)) return false;
     } catch (const net::Lost&) {
       client_.drop();
     }

@@ -16,23 +16,17 @@ class RemoteSubscriber final : public subscriber::Subscriber {
 
   std::uint64_t subscribe(std::vector<Subscription> subscriptions,
                           std::optional<std::uint64_t> from_step) override;
-  std::uint64_t steps() override { return status(false).steps; }
+  std::uint64_t steps() override;
   const h5::Schema& schema() override;
-  bool wait(const Deadline& deadline) override;
+  bool wait(const Deadline& deadline) override { return await(deadline, false); }
   std::shared_ptr<subscriber::Step> next(const Deadline& deadline) override;
   void acknowledge(std::uint64_t step) override;
   void finish() override;
   std::optional<Notice> take_late_notice() override;
-  bool is_at_end() override;
-  WriterState state() override { return status(false).state; }
+  bool is_at_end() override { return joined_ && !await(Deadline::now(), true) && ended_; }
+  WriterState state() override;
 
  private:
-  struct Status {
-    std::uint64_t steps;
-    WriterState state;
-    bool is_at_end;
-  };
-
   void replace(Subscription subscription) override;
   net::Frame request(net::Verb verb, const Encoder& body = {});
   bool follow();
@@ -43,11 +37,12 @@ class RemoteSubscriber final : public subscriber::Subscriber {
   void join();
   Encoder encoded(std::span<const Subscription> subscriptions);
   void move_to(const Place& place);
-  Status status(bool asks_for_end);
+  // With `only_looks`, the relay is asked for no step, only whether the stream has ended.
+  bool await(const Deadline& deadline, bool only_looks);
   // True if a step, or the failure of one, is next. It is false with `is_answered` once a poll has found
   // none.
   bool take_signals(bool& is_answered);
-  bool exchange_frames(const Deadline& deadline, bool& has_polled);
+  bool exchange_frames(const Deadline& deadline, bool only_looks, bool& has_polled);
   void confirm();
 
   std::shared_ptr<subscriber::BufferPool> pool_ = std::make_shared<subscriber::BufferPool>();

@@ -196,7 +196,7 @@ def test_external_links_virtual_datasets_and_external_storage_lead_nowhere(
     wire = forward(public.port)
     address = wire.address("run.h5")
     assert list(volstream.follow(address, "/ordinary").next_step()["/ordinary"]) == [1, 2]
-    with volstream.snapshot(address) as file:
+    with volstream.snapshot(public / "run.h5") as file:
         for path in ("/virtual", "/external"):
             with pytest.raises(volstream.Error, match=f"'{path}'.* a relay does not read"):
                 volstream.follow(address, path).next_step()
