@@ -101,7 +101,12 @@ class StreamDataset(IterableDataset[Any]):
         from_step: int | None = None,
         **options: Any,
     ) -> None:
-        self.path = os.path.abspath(os.fsdecode(path))
+        if options.get("group") is not None:
+            raise ValueError(
+                "a StreamDataset divides steps among its workers and ranks, so it cannot join a group"
+            )
+        name = os.fsdecode(path)
+        self.path = name if "://" in name else os.path.abspath(name)
         self.transform = transform
         self._selections = selections
         self._options = options

@@ -13,7 +13,7 @@ import struct
 import sys
 import threading
 
-NAMESPACES = os.CLONE_NEWUSER | os.CLONE_NEWNET | os.CLONE_NEWNS | os.CLONE_NEWUTS
+NAMESPACES = {"user": os.CLONE_NEWUSER, "net": os.CLONE_NEWNET, "mnt": os.CLONE_NEWNS, "uts": os.CLONE_NEWUTS}
 TUNSETIFF, SIOCSIFFLAGS, SIOCSIFADDR, SIOCSIFNETMASK = 0x400454CA, 0x8914, 0x8916, 0x891C
 IFF_UP, IFF_TUN, IFF_NO_PI = 1, 1, 0x1000
 
@@ -62,7 +62,7 @@ class Cable:
 
 def _make(address, private, channel):
     maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
-    os.unshare(NAMESPACES)
+    os.unshare(sum(NAMESPACES.values()))
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
@@ -85,7 +85,8 @@ def _make(address, private, channel):
 
 
 def _enter(pid, folder, *command):
-    os.setns(os.pidfd_open(int(pid)), NAMESPACES)
+    for name, kind in NAMESPACES.items():
+        os.setns(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY), kind)
     os.chdir(folder)
     os.execvp(command[0], command)
 

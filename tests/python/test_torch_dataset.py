@@ -181,3 +181,12 @@ def test_ranks_of_a_process_group_take_steps_in_turn_while_they_wait_for_each_ot
     for rank in ranks:
         assert rank.stdout.read().split() == [str(number) for number in range(40)]
         assert rank.wait() == 0
+
+
+def test_workers_get_each_step_once_through_a_relay(relays, tmp_path, tmp_path_factory):
+    with volstream.create("run.h5") as out:
+        commit(out, 9)
+    address = relays("tls") + str((tmp_path / "run.h5").relative_to(tmp_path_factory.getbasetemp()))
+    assert numbers(loader(StreamDataset(address), 2)) == list(range(9))
+    with pytest.raises(ValueError, match="cannot join a group"):
+        StreamDataset(address, group="pool")
