@@ -218,7 +218,7 @@ TEST_P(Subscribers, AHeldStepIsSharedMemoryThatNeverChanges) {
         address < std::stoull(line.substr(line.find('-') + 1), nullptr, 16))
       mode = line.substr(line.find(' ') + 1, 4);
   }
-  EXPECT_EQ(mode, "r--s");
+  EXPECT_EQ(mode, relay_ ? "rw-p" : "r--s");
   for (int step = 0; step < 50; ++step) in_step(file, [&] { write(x, Ints(4096, -1)); });
   x.close();
   file.close();
