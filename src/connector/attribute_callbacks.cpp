@@ -3,15 +3,6 @@
 namespace volstream::connector {
 namespace {
 
-// Whether this step may replace the attribute: an earlier step created it.
-bool is_replaceable(Stream& stream, const Under& location, const H5VL_loc_params_t& place, const char* name) {
-  if (!stream.in_explicit_step() || !location.has_attribute(place, name)) return false;
-  const auto info = location.info_at(place);
-  if (!info || !stream.holds(*info)) return false;
-  const VariablePointer known = stream.variables().find(h5::address_of(info->token), name);
-  return !known || known->created_serial != stream.step_serial();
-}
-
 void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char* name, hid_t type,
                        hid_t space, hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
   return h5::guarded("attr_create", [&] {
@@ -25,9 +16,10 @@ void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char
       h5::check(call_under<H5VLattr_specific>(location.under, place, &args, transfer, nullptr),
                 "cannot replace '", name, "'");
     };
-    return create(location, H5I_ATTR, [&]() -> void* {
+    const auto native = [&]() -> void* {
       Stream* stream = stream_of(location);
-      if (stream != nullptr && is_replaceable(*stream, location.under, *place, name)) {
+      if (stream != nullptr && stream->in_explicit_step() && location.under.has_attribute(*place, name) &&
+          is_from_earlier_step(*stream, location.under.info_at(*place), name)) {
         // A trial under another name shows that the new one can be made, so a create that fails loses
         // nothing.
         const std::string trial = concat(name, ".", std::hex, random_id());
@@ -41,7 +33,9 @@ void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char
         });
       }
       return create_as(name);
-    });
+    };
+    return create(location, H5I_ATTR, native,
+                  {.name = name, .is_direct = is_self(*place), .type = type, .space = space});
   });
 }
 
@@ -63,7 +57,7 @@ herr_t write(void* wrapper, hid_t type, const void* buffer, hid_t transfer, void
     const auto native = [&] {
       return call_under<H5VLattr_write>(object.under, type, buffer, transfer, nullptr);
     };
-    return change(object, native, [&](Stream& stream) {
+    return change(stream_of(object), native, [&](Stream& stream) {
       if (stream.capture() != nullptr && variable_of(stream, object))
         stream.capture()->write_attribute(object.variable, object.under);
     });
@@ -76,7 +70,9 @@ herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_attr_specifi
     Object& location = current(wrapper);
     const auto native = [&] { return forward<H5VLattr_specific>(wrapper, place, args, transfer, request); };
     if (args->op_type == H5VL_ATTR_ITER) return iterating(location, native);
-    if (args->op_type == H5VL_ATTR_EXISTS || !location.file->stream) return native();
+    if (args->op_type == H5VL_ATTR_EXISTS) return native();
+    Stream* owner_stream = reach(location, *place, false).stream;
+    if (owner_stream == nullptr) return native();
 
     std::string name;
     if (args->op_type == H5VL_ATTR_DELETE_BY_IDX) {
@@ -89,7 +85,7 @@ herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_attr_specifi
     } else {
       name = args->op_type == H5VL_ATTR_RENAME ? args->args.rename.old_name : args->args.del.name;
     }
-    return change(location, native, [&](Stream& stream) {
+    return change(owner_stream, native, [&](Stream& stream) {
       note_attribute_moved(stream, location.under, *place, name,
                            args->op_type == H5VL_ATTR_RENAME ? args->args.rename.new_name : nullptr);
     });

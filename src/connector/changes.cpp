@@ -19,7 +19,46 @@ void capture_copy(Stream& stream, const Under& copy) {
   h5::check(copy.close(), "cannot close a copied object");
 }
 
+// Follows as much of `name`, up to `end`, as exists.
+std::optional<Reach> follow_name(const Under& location, const std::string& name, std::size_t end,
+                                 hid_t access) {
+  const h5::Quiet quiet;
+  for (; end != 0 && end != std::string::npos; end = name.rfind('/', end - 1)) {
+    const std::string known = name.substr(0, end);
+    H5VL_loc_params_t place = location.at(known.c_str());
+    place.loc_data.loc_by_name.lapl_id = access;
+    Under found{.connector = location.connector};
+    found.object = H5VLobject_open(location.object, &place, location.connector, &found.type,
+                                   H5P_DATASET_XFER_DEFAULT, nullptr);
+    if (found.object == nullptr) {
+      H5Eclear2(H5E_DEFAULT);
+      continue;
+    }
+    const std::unique_ptr<const Under, decltype([](const Under* under) { close_quietly(*under); })> owned(
+        &found);
+    const auto stream = Stream::with_file_number(found.info().fileno);
+    if (!stream || !stream->is_open()) return Reach{};
+    return Reach{stream.get(), found.path_of(("." + name.substr(end)).c_str())};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+Reach reach(Object& location, const H5VL_loc_params_t& place, bool to_link) {
+  Stream* own = stream_of(location);
+  const bool by_name = place.type == H5VL_OBJECT_BY_NAME;
+  if (is_self(place) || (!by_name && place.type != H5VL_OBJECT_BY_IDX)) return {.stream = own, .path = ""};
+  const char* name = by_name ? place.loc_data.loc_by_name.name : place.loc_data.loc_by_idx.name;
+  if (Stream::is_any_besides(own)) {
+    std::string tidy = name;
+    tidy.erase(tidy.find_last_not_of('/') + 1);
+    const std::size_t end = by_name && to_link ? tidy.rfind('/') : tidy.size();
+    const hid_t access = by_name ? place.loc_data.loc_by_name.lapl_id : place.loc_data.loc_by_idx.lapl_id;
+    if (auto found = follow_name(location.under, tidy, end, access)) return std::move(*found);
+  }
+  return {.stream = own, .path = own != nullptr && by_name && to_link ? location.under.path_of(name) : ""};
+}
 
 Stream* locate_stream(Object& object) {
   const OpenFile& file = *object.file;
@@ -27,6 +66,8 @@ Stream* locate_stream(Object& object) {
     if (const H5O_info2_t info = object.under.info(); !file.stream->holds(info)) {
       object.linked_file = info.fileno;
       object.linked_stream = Stream::with_file_number(info.fileno);
+    } else {
+      object.address = h5::address_of(info.token);
     }
   }
   object.is_located = true;
@@ -47,16 +88,51 @@ const VariablePointer& attach_variable(Stream& stream, Object& object) {
   return object.variable;
 }
 
-void note_created(Stream& stream, Object& object, hid_t creation) {
-  const bool is_variable = object.under.type == H5I_DATASET || object.under.type == H5I_ATTR;
-  // Until a link has changed, nothing has been deleted, and no address is used twice.
-  if (!is_variable && stream.variables().names.epoch() == 1) return;
-  const H5O_info2_t info = object.under.info();
-  if (!stream.holds(info)) return;
-  if (!is_variable) return stream.variables().names.forget(h5::address_of(info.token));
-  object.variable = stream.variables().created(stream.root(), object.under, info, creation);
-  object.variable->created_serial = stream.in_explicit_step() ? stream.step_serial() : 0;
-  if (Catalog* catalog = stream.catalog()) catalog->created(object.variable);
+void begin_writing(Stream& stream, Object& dataset) {
+  stream.begin_writing();
+  const VariablePointer& variable = variable_of(stream, dataset);
+  // The others keep elements in the global heap, or in other datasets.
+  if (variable && !variable->type->has_pointers() && !variable->type->has_opaque_references() &&
+      !variable->storage.elsewhere && !dataset.linked_file) {
+    stream.flusher().touch(dataset.under, dataset.flush_serial);
+  } else {
+    stream.flusher().touch_file();
+  }
+}
+
+void note_created(Object& location, Object& object, const Birth& birth) {
+  const bool is_attribute = object.under.type == H5I_ATTR;
+  const std::optional<std::uint64_t> parent = birth.is_direct ? location.address : std::nullopt;
+  if (is_attribute && parent) {
+    object.is_located = true;
+    object.address = parent;
+  }
+  Stream* stream = stream_of(object);
+  if (stream == nullptr) return;
+  stream->begin_change();
+  recording(*stream, [&] {
+    Names& names = stream->variables().names;
+    const std::uint64_t address =
+        object.address ? *object.address : h5::address_of(object.under.info().token);
+    if (!is_attribute) names.forget(address);
+    NamedPointer owner;
+    if (parent) {
+      owner = names.of(stream->root(), location.under, *parent);
+      if (!is_attribute) owner = names.created_in(*owner, birth.name, address);
+    }
+    if (!is_attribute && object.under.type != H5I_DATASET) return;
+    if (!owner) owner = names.of(stream->root(), object.under, address);
+    object.variable = stream->variables().created(std::move(owner), object.under, birth);
+    object.variable->created_serial = stream->in_explicit_step() ? stream->step_serial() : 0;
+    if (Catalog* catalog = stream->catalog()) catalog->created(object.variable);
+  });
+}
+
+bool is_from_earlier_step(Stream& stream, const std::optional<H5O_info2_t>& info,
+                          const std::optional<std::string>& attribute) {
+  if (!info || !stream.holds(*info) || (!attribute && info->type != H5O_TYPE_DATASET)) return false;
+  const VariablePointer known = stream.variables().find(h5::address_of(info->token), attribute);
+  return !known || known->created_serial != stream.step_serial();
 }
 
 void note_links_changed(Stream& stream, const std::string& path, bool only_added) {
@@ -107,7 +183,7 @@ void note_attribute_moved(Stream& stream, const Under& location, const H5VL_loc_
   if (catalog == nullptr) return;
   const VariablePointer renamed = new_name != nullptr ? variables.find(address, new_name) : nullptr;
   if (place.type != H5VL_OBJECT_BY_SELF || (new_name != nullptr && !renamed)) return catalog->links_changed();
-  catalog->attribute_removed(variables.names.of(stream.root(), location, *info), name);
+  catalog->attribute_removed(variables.names.of(stream.root(), location, address), name);
   if (renamed) catalog->created(renamed);
 }
 

@@ -19,8 +19,22 @@ inline const VariablePointer& variable_of(Stream& stream, Object& object) {
   return object.variable ? object.variable : attach_variable(stream, object);
 }
 
-// `creation` is a dataset's creation list.
-void note_created(Stream& stream, Object& object, hid_t creation = H5I_INVALID_HID);
+// Where a name leads, which through an external link or a mount may be into another stream.
+struct Reach {
+  Stream* stream = nullptr;
+  std::string path;  // in that stream's file; empty if it is not known
+};
+// For the object that `place` names, or with `to_link` for the link itself. It need not exist yet.
+Reach reach(Object& location, const H5VL_loc_params_t& place, bool to_link);
+
+// Comes before a change to a dataset's elements or extent.
+void begin_writing(Stream& stream, Object& dataset);
+
+// `object` has just been made at `location`. Its name may have led through a link, so into any stream.
+void note_created(Object& location, Object& object, const Birth& birth);
+// Whether this step may replace the dataset at `info`, or its attribute: an earlier step made it.
+bool is_from_earlier_step(Stream& stream, const std::optional<H5O_info2_t>& info,
+                          const std::optional<std::string>& attribute);
 // A hard link may have been made, moved or deleted. `path` is where it now is, if anywhere.
 void note_links_changed(Stream& stream, const std::string& path, bool only_added);
 // H5Ocopy has made what is at `path`.

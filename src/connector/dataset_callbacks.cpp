@@ -4,15 +4,6 @@
 namespace volstream::connector {
 namespace {
 
-// Whether `name` is a dataset that this step may replace: one that an earlier step created.
-bool is_replaceable(Stream& stream, const Under& location, const char* name) {
-  if (name == nullptr || !stream.in_explicit_step() || !location.is_hard_link(name)) return false;
-  const auto info = location.info_at(location.at(name));
-  if (!info || info->type != H5O_TYPE_DATASET || !stream.holds(*info)) return false;
-  const VariablePointer known = stream.variables().find(h5::address_of(info->token), std::nullopt);
-  return !known || known->created_serial != stream.step_serial();
-}
-
 // The new dataset exists before the old one goes, so a create that fails loses nothing.
 void put_in_place(Stream& stream, const Under& dataset, const Under& location, const char* name, hid_t links,
                   hid_t transfer) {
@@ -43,7 +34,10 @@ void* create_dataset(void* wrapper, const H5VL_loc_params_t* place, const char* 
     Object& location = current(wrapper);
     Stream* stream = stream_of(location);
     if (stream != nullptr) before_creating(*stream, location.under, name);
-    const bool replaces = stream != nullptr && is_replaceable(*stream, location.under, name);
+    const bool replaces =
+        stream != nullptr && name != nullptr && stream->in_explicit_step() &&
+        location.under.is_hard_link(name) &&
+        is_from_earlier_step(*stream, location.under.info_at(location.under.at(name)), std::nullopt);
     const h5::Id unallocated =
         stream != nullptr && !stream->is_stored() ? without_allocation(creation) : h5::Id();
     const auto native = [&] {
@@ -62,7 +56,12 @@ void* create_dataset(void* wrapper, const H5VL_loc_params_t* place, const char* 
       }
       return dataset;
     };
-    return create(location, H5I_DATASET, native, creation);
+    return create(location, H5I_DATASET, native,
+                  {.name = name,
+                   .is_direct = is_member_name(name) && !replaces,
+                   .type = type,
+                   .space = space,
+                   .creation = creation});
   });
 }
 
@@ -131,11 +130,7 @@ void capture_write(Object& object, Record record) {
   if (stream == nullptr) return;
   const auto capture = [&] {
     // A commit flushes only the chunk caches of the stream's own opens.
-    if (stream->medium()->is_linked) {
-      H5VL_dataset_specific_args_t flush{.op_type = H5VL_DATASET_FLUSH, .args = {.flush = {H5I_INVALID_HID}}};
-      h5::check(call_under<H5VLdataset_specific>(object.under, &flush, H5P_DATASET_XFER_DEFAULT, nullptr),
-                "cannot flush a dataset");
-    }
+    if (stream->medium()->is_linked) object.under.flush_dataset();
     const VariablePointer& variable = variable_of(*stream, object);
     if (variable && stream->flush_order() != nullptr) stream->flush_order()->changed(variable);
     if (variable && stream->capture() != nullptr) record(*stream->capture(), variable);
@@ -159,7 +154,7 @@ herr_t write(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_sp
     std::size_t unstored = 0;
     for (void* wrapper : std::span(wrappers, count)) {
       Object& object = current(wrapper);
-      if (Stream* stream = stream_of(object)) stream->begin_change(false);
+      if (Stream* stream = stream_of(object)) begin_writing(*stream, object);
       unstored += is_unstored(object) ? 1 : 0;
     }
     if (unstored == 0) {
@@ -194,7 +189,7 @@ herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* 
     shrinks |= dims[axis] < variable->extent.dims[axis];
   }
   if (grows) before_extending(stream, *variable);
-  stream.begin_change(false);
+  begin_writing(stream, object);
   if (call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr) < 0) return -1;
   if (grows || shrinks) {
     std::ranges::copy(dims, variable->extent.dims.begin());
@@ -223,13 +218,13 @@ herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void*
   return h5::guarded("dataset_optional", [&] {
     Object& object = current(wrapper);
     const auto native = [&] { return forward<H5VLdataset_optional>(wrapper, args, transfer, request); };
-    if (args->op_type == H5VL_NATIVE_DATASET_FORMAT_CONVERT) return change(object, native);
+    if (args->op_type == H5VL_NATIVE_DATASET_FORMAT_CONVERT) return change(stream_of(object), native);
     if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_ITER) return iterating(object, native);
     if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_READ && is_unstored(object)) refuse_reading();
     Stream* stream = args->op_type == H5VL_NATIVE_DATASET_CHUNK_WRITE ? stream_of(object) : nullptr;
     if (stream == nullptr) return native();
 
-    stream->begin_change(false);
+    begin_writing(*stream, object);
     if (!is_unstored(object) && native() < 0) return -1;
     const auto& chunk = static_cast<H5VL_native_dataset_optional_args_t*>(args->args)->chunk_write;
     capture_write(object, [&](Capture& capture, const VariablePointer& variable) {

@@ -76,6 +76,13 @@ herr_t by_name(H5VL_file_specific_args_t args, hid_t transfer) {
   return 0;
 }
 
+// Whether the commit that an H5Fflush leads to does all of its work.
+bool is_flushed_by_commit(Object& object) {
+  const OpenFile& file = *object.file;
+  return file.stream && file.stream->commits_at_flush() && file.is_over_native() && file.mounts == 0 &&
+         !file.stream->medium()->is_linked && stream_of(object) == file.stream.get();
+}
+
 herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, void** /*request*/) {
   return h5::guarded("file_specific", [&] {
     if (args->op_type == H5VL_FILE_IS_ACCESSIBLE || args->op_type == H5VL_FILE_DELETE)
@@ -83,6 +90,7 @@ herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, 
     if (is_bare_file(wrapper))
       return call_under<H5VLfile_specific>(bare_file(wrapper), args, transfer, nullptr);
     Object& object = current(wrapper);
+    if (args->op_type == H5VL_FILE_FLUSH && is_flushed_by_commit(object)) return after_flush(object, 0, true);
     const herr_t result = call_under<H5VLfile_specific>(object.under, args, transfer, nullptr);
     if (args->op_type == H5VL_FILE_FLUSH) return after_flush(object, result, true);
     if (args->op_type == H5VL_FILE_REOPEN && result >= 0) {
@@ -132,7 +140,7 @@ herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void*
     }
     const bool changes =
         args->op_type == H5VL_NATIVE_FILE_FORMAT_CONVERT || args->op_type == H5VL_NATIVE_FILE_INCR_FILESIZE;
-    return changes ? change(object, native) : native();
+    return changes ? change(stream_of(object), native) : native();
   });
 }
 

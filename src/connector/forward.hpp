@@ -56,8 +56,7 @@ void* forward_open(void* wrapper, Arguments... arguments) {
 
 // Runs a native change, and then `record(stream)` if it succeeded in a stream.
 template <class Change, class Record>
-herr_t change(Object& object, Change native, Record record) {
-  Stream* stream = stream_of(object);
+herr_t change(Stream* stream, Change native, Record record) {
   if (stream != nullptr) stream->begin_change();
   const herr_t result = native();
   if (stream != nullptr && result >= 0) recording(*stream, [&] { record(*stream); });
@@ -65,24 +64,20 @@ herr_t change(Object& object, Change native, Record record) {
 }
 
 template <class Change>
-herr_t change(Object& object, Change native) {
-  return change(object, native, [](Stream&) {});
+herr_t change(Stream* stream, Change native) {
+  return change(stream, native, [](Stream&) {});
 }
 
 // The same for a change that makes an object, which is returned wrapped.
 template <class Create>
-void* create(Object& location, H5I_type_t type, Create native, hid_t creation = H5I_INVALID_HID) {
+void* create(Object& location, H5I_type_t type, Create native, const Birth& birth) {
   Stream* stream = stream_of(location);
   if (stream != nullptr) stream->begin_change();
   void* created = native();
   if (created == nullptr) return nullptr;
   Object* object = location.file->wrap(created, type);
   try {
-    // Its name may have led through a link.
-    if (Stream* owner = stream_of(*object)) {
-      owner->begin_change();
-      recording(*owner, [&] { note_created(*owner, *object, creation); });
-    }
+    note_created(location, *object, birth);
   } catch (...) {
     (void)object->under.close();
     OpenFile::discard(object);

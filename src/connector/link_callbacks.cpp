@@ -7,10 +7,6 @@ namespace {
 // With H5L_SAME_LOC, one of a call's two objects is null and stands for the other.
 void* under_or_null(void* wrapper) { return wrapper == nullptr ? nullptr : current(wrapper).under.object; }
 
-std::string path_at(const Object& location, const H5VL_loc_params_t* place) {
-  return place->type == H5VL_OBJECT_BY_NAME ? location.under.path_of(place->loc_data.loc_by_name.name) : "";
-}
-
 herr_t create_link(H5VL_link_create_args_t* args, void* wrapper, const H5VL_loc_params_t* place,
                    hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
   return h5::guarded("link_create", [&] {
@@ -22,15 +18,16 @@ herr_t create_link(H5VL_link_create_args_t* args, void* wrapper, const H5VL_loc_
       return H5VLlink_create(&unwrapped, under_or_null(wrapper), place, location.under.connector, creation,
                              access, transfer, nullptr);
     };
-    Stream* stream = is_hard ? stream_of(location) : nullptr;
-    if (stream == nullptr) return change(location, native);
-    const std::string path = path_at(location, place);
+    const Reach link = reach(location, *place, true);
+    Stream* stream = link.stream;
+    if (stream == nullptr || !is_hard) return change(stream, native);
+    const std::string& path = link.path;
     // Only H5Olink can reach an object that has no name.
     const auto& target = args->args.hard;
     const AfterNaming task = target.curr_obj != nullptr && target.curr_loc_params.type == H5VL_OBJECT_BY_SELF
                                  ? before_naming(*stream, current(target.curr_obj).under, path)
                                  : AfterNaming::kNothing;
-    const herr_t result = change(location, native, [&](Stream&) { note_links_changed(*stream, path, true); });
+    const herr_t result = change(stream, native, [&](Stream&) { note_links_changed(*stream, path, true); });
     if (result >= 0) after_naming(*stream, path, task);
     return result;
   });
@@ -45,11 +42,10 @@ herr_t relink(void* source, const H5VL_loc_params_t* from, void* destination, co
       return kCall(under_or_null(source), from, under_or_null(destination), to, location.under.connector,
                    creation, access, transfer, nullptr);
     };
-    std::string path;
-    const herr_t result = change(location, native, [&](Stream& stream) {
-      note_links_changed(stream, path = path_at(location, to), kKeepsSource);
-    });
-    if (!path.empty()) after_naming(*stream_of(location), path);
+    const Reach link = reach(location, *to, true);
+    const herr_t result = change(
+        link.stream, native, [&](Stream& stream) { note_links_changed(stream, link.path, kKeepsSource); });
+    if (result >= 0 && !link.path.empty()) after_naming(*link.stream, link.path);
     return result;
   });
 }
@@ -60,7 +56,8 @@ herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_link_specifi
     const auto native = [&] { return forward<H5VLlink_specific>(wrapper, place, args, transfer, request); };
     if (args->op_type == H5VL_LINK_ITER) return iterating(current(wrapper), native);
     if (args->op_type != H5VL_LINK_DELETE) return native();
-    return change(current(wrapper), native, [](Stream& stream) { note_links_changed(stream, "", false); });
+    return change(reach(current(wrapper), *place, true).stream, native,
+                  [](Stream& stream) { note_links_changed(stream, "", false); });
   });
 }
 

@@ -25,16 +25,26 @@ NamedPointer& Names::entry(std::uint64_t address) {
   return named;
 }
 
-NamedPointer Names::of(const Under& root, const Under& object, const H5O_info2_t& info) {
-  NamedPointer named = entry(h5::address_of(info.token));
+NamedPointer Names::of(const Under& root, const Under& object, std::uint64_t address) {
+  NamedPointer named = entry(address);
+  if (is_resolved(*named)) return named;
   // Asking for the path of an object that has no link would search the whole file.
-  if (info.rc == 0) {
+  if (object.info().rc == 0) {
     named->paths.clear();
     named->epoch = epoch_;
-  } else if (!is_resolved(*named)) {
+  } else {
     add_candidate(*named, object.path());
     check_candidates(root, *named);
   }
+  return named;
+}
+
+NamedPointer Names::created_in(const Named& group, std::string_view name, std::uint64_t address) {
+  if (!is_resolved(group) || group.paths.size() != 1) return nullptr;
+  std::string path = group.paths[0] == "/" ? "" : group.paths[0];
+  const NamedPointer& named = entry(address);
+  named->paths.push_back(std::move(path.append("/").append(name)));
+  named->epoch = epoch_;
   return named;
 }
 

@@ -32,7 +32,9 @@ void trim_unused(Map& map, std::size_t& threshold) {
 class Names {
  public:
   // `root` is the file's root group.
-  NamedPointer of(const Under& root, const Under& object, const H5O_info2_t& info);
+  NamedPointer of(const Under& root, const Under& object, std::uint64_t address);
+  // For an object that was just made as a member of `group`. Null unless its one path follows from that.
+  NamedPointer created_in(const Named& group, std::string_view name, std::uint64_t address);
 
   // Whatever was known about an address belongs to a deleted object.
   void forget(std::uint64_t address);

@@ -55,6 +55,7 @@ Object* OpenFile::wrap(void* under, H5I_type_t type, bool is_handle) {
 void OpenFile::discard(Object* object) {
   OpenFile& file = *object->file;
   const bool was_handle = object->handle.has_value();
+  if (file.stream) file.stream->flusher().release(object->flush_serial);
   if (object->handle) file.handles_.erase(*object->handle);
   delete object;
   // Closing may make and free handles of its own.
@@ -161,6 +162,7 @@ void OpenFile::leave() {
   for (auto& [object, whereabouts] : found) {
     object->stale = std::make_unique<Whereabouts>(std::move(whereabouts));
     object->variable.reset();
+    object->address.reset();
   }
 }
 

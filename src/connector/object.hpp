@@ -32,7 +32,10 @@ struct Object {
   OpenFile* file;
   VariablePointer variable;  // set by the first change through this handle
   std::unique_ptr<Whereabouts> stale;
-  bool is_located = false;  // the next two are known
+  std::uint64_t flush_serial = 0;  // see Flusher
+  bool is_located = false;         // the next three are known
+  std::optional<std::uint64_t>
+      address;  // or an attribute's owner's; not if it is in another file or has moved
   // If a link or a mount led to another file: the number of its file, and that file's stream if any.
   std::optional<std::uint64_t> linked_file;
   std::shared_ptr<Stream> linked_stream;
@@ -102,6 +105,10 @@ class OpenFile final : public Opening {
   [[nodiscard]] void* open_placeholder();
 
   [[nodiscard]] const Under& root() const override { return root_; }
+  [[nodiscard]] Under file_if_native() const override {
+    return {is_over_native_ ? native_file_ : nullptr, connector_, H5I_FILE};
+  }
+  [[nodiscard]] std::size_t handles() const override { return handles_.size(); }
   [[nodiscard]] h5::Id open_natively() const override;
   void check_movable() const override;
   void leave() override;
@@ -111,7 +118,6 @@ class OpenFile final : public Opening {
   [[nodiscard]] bool is_over_native() const { return is_over_native_; }
   [[nodiscard]] const std::shared_ptr<Recipe>& recipe() const { return recipe_; }
   [[nodiscard]] void* native_file() const { return native_file_; }
-  [[nodiscard]] std::size_t handles() const { return handles_.size(); }
 
   std::shared_ptr<Stream> stream;      // if it is written
   std::shared_ptr<Position> position;  // if it is read-only and has a journal

@@ -53,7 +53,8 @@ void* create_named(void* wrapper, const H5VL_loc_params_t* place, const char* na
     Object& location = current(wrapper);
     if (location.file->stream) before_creating(*location.file->stream, location.under, name);
     void* created =
-        create(location, kType, [&] { return call_under<kCall>(location.under, place, name, arguments...); });
+        create(location, kType, [&] { return call_under<kCall>(location.under, place, name, arguments...); },
+               {.name = name, .is_direct = is_member_name(name)});
     wrap_request(*location.file, arguments...);
     return created;
   });
@@ -114,7 +115,8 @@ herr_t copy_object(void* source, const H5VL_loc_params_t* from, const char* sour
       return H5VLobject_copy(current(source).under.object, from, source_name, location.under.object, to, name,
                              location.under.connector, options, links, transfer, nullptr);
     };
-    return change(location, native,
+    // HDF5 refuses a name that leads into another file.
+    return change(stream_of(location), native,
                   [&](Stream& stream) { note_copied(stream, location.under.path_of(name)); });
   });
 }
@@ -139,7 +141,8 @@ herr_t object_specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_objec
     const auto native = [&] { return forward<H5VLobject_specific>(wrapper, place, args, transfer, request); };
     if (args->op_type == H5VL_OBJECT_VISIT) return iterating(current(wrapper), native);
     if (args->op_type == H5VL_OBJECT_CHANGE_REF_COUNT) {
-      return change(current(wrapper), native, [](Stream& stream) { note_links_changed(stream, "", false); });
+      return change(stream_of(current(wrapper)), native,
+                    [](Stream& stream) { note_links_changed(stream, "", false); });
     }
     return flush_or_refresh(wrapper, args->op_type == H5VL_OBJECT_FLUSH, args->op_type == H5VL_OBJECT_REFRESH,
                             native);
@@ -150,7 +153,8 @@ herr_t object_optional(void* wrapper, const H5VL_loc_params_t* place, H5VL_optio
                        hid_t transfer, void** request) {
   return h5::guarded("object_optional", [&] {
     const auto native = [&] { return forward<H5VLobject_optional>(wrapper, place, args, transfer, request); };
-    return args->op_type == H5VL_NATIVE_OBJECT_SET_COMMENT ? change(current(wrapper), native) : native();
+    if (args->op_type != H5VL_NATIVE_OBJECT_SET_COMMENT) return native();
+    return change(reach(current(wrapper), *place, false).stream, native);
   });
 }
 

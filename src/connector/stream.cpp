@@ -67,6 +67,10 @@ std::shared_ptr<Stream> Stream::with_file_number(std::uint64_t number) {
   return found == open_streams().end() ? nullptr : (*found)->shared_from_this();
 }
 
+bool Stream::is_any_besides(const Stream* known) {
+  return std::ranges::any_of(open_streams(), [&](const Stream* stream) { return stream != known; });
+}
+
 Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock)
     : path_(std::move(path)),
       settings_(std::move(settings)),
@@ -134,6 +138,7 @@ void Stream::use_new_medium() {
   if (writer_) medium_->path = path_;
   medium_->serves_readers = settings_.rules.enabled;
   driver::offer(medium_);
+  flusher_.touch_file();
 }
 
 void Stream::clear_write_flags() {
@@ -182,6 +187,7 @@ void Stream::start(Opening& first) {
 void Stream::remove(Opening& opening) {
   if (openings_.size() == 1 && capture_ && !h5::library_is_closing()) prepare_to_close();
   std::erase(openings_, &opening);
+  flusher_.touch_file();
 }
 
 H5F_step_status_t Stream::status() const {
@@ -203,8 +209,14 @@ void Stream::throw_failure() const {
 }
 
 void Stream::flush_native() {
-  // Each open of the file flushes only its own datasets' chunk caches.
-  for (const Opening* opening : openings_) opening->root().flush_file();
+  std::size_t handles = 0;
+  for (const Opening* opening : openings_) handles += opening->handles();
+  if (!writer_ || openings_.empty() ||
+      !flusher_.flush_datasets(openings_.front()->file_if_native(), *medium_, handles)) {
+    // Each open of the file flushes only its own datasets' chunk caches.
+    for (const Opening* opening : openings_) opening->root().flush_file();
+    flusher_.flushed_file(*medium_);
+  }
   check_health();
 }
 
@@ -265,7 +277,6 @@ void Stream::commit(bool flush) {
   const std::uint64_t wall_time_ns = wall_time_ns_ != 0 ? wall_time_ns_ : wall_time_now_ns();
   // A stream with no file is flushed only so that a later abort can come back here, and the catalog can
   // restore extents without that.
-  // One with a file is always flushed, since a path through another file's link can change it unseen.
   const bool flushes = flush && (writer_ || structure_changed_);
   try {
     if (flush) describe_changes();

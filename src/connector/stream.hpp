@@ -7,6 +7,7 @@
 #include "connector/capture.hpp"
 #include "connector/catalog.hpp"
 #include "connector/flush_order.hpp"
+#include "connector/flusher.hpp"
 #include "connector/settings.hpp"
 #include "driver/medium.hpp"
 
@@ -21,6 +22,9 @@ class Opening {
   virtual ~Opening() = default;
 
   [[nodiscard]] virtual const Under& root() const = 0;
+  // Its object is null if there is another connector between this one and the native.
+  [[nodiscard]] virtual Under file_if_native() const = 0;
+  [[nodiscard]] virtual std::size_t handles() const = 0;
   // The same file as a plain id of the native connector.
   [[nodiscard]] virtual h5::Id open_natively() const = 0;
 
@@ -40,6 +44,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   static std::shared_ptr<Stream> find_inherited(const std::string& path);
 
   static std::shared_ptr<Stream> with_file_number(std::uint64_t number);
+  // Whether this process has any stream but `known`, which may be null.
+  static bool is_any_besides(const Stream* known);
 
   // Claims the file, and recovers it if need be. It is then opened natively on medium(), and start() follows.
   Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock);
@@ -73,13 +79,18 @@ class Stream : public std::enable_shared_from_this<Stream> {
   bool wait_for_subscribers(std::uint64_t count, const Deadline& deadline);
 
   // Every change is bracketed by these, which throw if a write has failed.
-  void begin_change(bool structural = true) {
+  void begin_change() {
+    begin_writing();
+    structure_changed_ = true;
+    flusher_.touch_file();
+  }
+  // For a change to a dataset's elements or extent, which flusher() must then be told of.
+  void begin_writing() {
     check_health();
     if (found_at_ns_) commit_found_file();
     if (flush_order_ && flush_order_->due_after()) end_automatic_step();
     if (advisor_) advisor_->before_change();
     changed_ = true;
-    structure_changed_ |= structural;
   }
   void check_health() const {
     if (failure_ || medium_->failure() || origin_.forked()) throw_failure();
@@ -87,6 +98,11 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // For a change that was made but could not be recorded.
   void latch_failure() { failure_ = std::current_exception(); }
 
+  // Whether flushed() would flush the file itself.
+  [[nodiscard]] bool commits_at_flush() const {
+    return changed_ && writer_ && !in_step_ && !flush_order_ && !is_forked() &&
+           (!settings_.rules.enabled || settings_.rules.on_flush);
+  }
   // The application has flushed the file or one of its objects.
   void flushed();
   // The same for one object in SWMR write mode. `dataset` is null unless it is a dataset.
@@ -113,6 +129,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   [[nodiscard]] std::uint64_t bytes_pushed() const { return capture_->bytes_pushed(); }
   [[nodiscard]] arena::Publisher& publisher() const { return *publisher_; }
   [[nodiscard]] Variables& variables() { return variables_; }
+  [[nodiscard]] Flusher& flusher() { return flusher_; }
   // Null if the stream has a file.
   [[nodiscard]] Catalog* catalog() const { return catalog_.get(); }
   [[nodiscard]] const Under& root() const { return openings_.front()->root(); }
@@ -162,6 +179,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   std::shared_ptr<arena::Publisher> publisher_;
   Variables variables_;
   std::optional<Capture> capture_;
+  Flusher flusher_;
   std::unique_ptr<Advisor> advisor_;
   std::unique_ptr<FlushOrder> flush_order_;
   std::vector<Opening*> openings_;

@@ -51,6 +51,11 @@ herr_t get_info(const Under& under, const H5VL_loc_params_t& place, H5O_info2_t&
 
 }  // namespace
 
+bool is_self(const H5VL_loc_params_t& place) {
+  return place.type == H5VL_OBJECT_BY_SELF ||
+         (place.type == H5VL_OBJECT_BY_NAME && std::string_view(place.loc_data.loc_by_name.name) == ".");
+}
+
 std::string tidy_path(std::string_view path) {
   std::string tidy;
   for (std::size_t begin = 0; begin < path.size();) {
@@ -138,6 +143,12 @@ void Under::set_extent(h5::Indices dims) const {
             "cannot resize a dataset");
 }
 
+void Under::flush_dataset() const {
+  H5VL_dataset_specific_args_t args{.op_type = H5VL_DATASET_FLUSH, .args = {.flush = {H5I_INVALID_HID}}};
+  h5::check(H5VLdataset_specific(object, connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
+            "cannot flush a dataset");
+}
+
 std::string Under::attribute_name(const H5VL_loc_params_t& place) const {
   return read_name([&](char* buffer, std::size_t size, std::size_t* length) {
     H5VL_attr_get_args_t args{.op_type = H5VL_ATTR_GET_NAME,
@@ -160,7 +171,7 @@ Under Under::open(H5I_type_t kind, const std::string& name, hid_t access) const 
 
 void* Under::open_attribute(const H5VL_loc_params_t& place, const char* name, hid_t access,
                             hid_t transfer) const {
-  if (place.type != H5VL_OBJECT_BY_NAME || std::string_view(place.loc_data.loc_by_name.name) == ".")
+  if (place.type != H5VL_OBJECT_BY_NAME || is_self(place))
     return H5VLattr_open(object, &place, connector, name, access, transfer, nullptr);
   // Given an owner's name, HDF5 takes the attribute to be on the object where the search began.
   Under owner{.connector = connector};

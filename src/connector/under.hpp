@@ -41,6 +41,7 @@ struct Under {
   [[nodiscard]] h5::Id creation_list() const;
   [[nodiscard]] h5::Id access_list() const;
   void set_extent(h5::Indices dims) const;
+  void flush_dataset() const;
   // For an attribute, or with `place` for the one at an index.
   [[nodiscard]] std::string attribute_name(const H5VL_loc_params_t& place) const;
 
@@ -53,6 +54,9 @@ struct Under {
   void flush_file() const;
   [[nodiscard]] herr_t close(hid_t transfer = H5P_DATASET_XFER_DEFAULT) const;
 };
+
+// Whether `place` is the object that it is relative to.
+bool is_self(const H5VL_loc_params_t& place);
 
 // Removes doubled slashes and "." parts.
 std::string tidy_path(std::string_view path);

@@ -39,14 +39,25 @@ struct Variable {
 
 using VariablePointer = std::shared_ptr<Variable>;
 
+// What the application passed to the call that made an object.
+struct Birth {
+  const char* name = nullptr;
+  bool is_direct = false;  // it was made in, or on, the very object that was passed
+  hid_t type = H5I_INVALID_HID;
+  hid_t space = H5I_INVALID_HID;
+  hid_t creation = H5I_INVALID_HID;
+};
+
+inline bool is_member_name(const char* name) { return name != nullptr && std::strchr(name, '/') == nullptr; }
+
 class Variables {
  public:
   explicit Variables(bool stored) : stored_(stored) {}
 
   // For a handle to a dataset or an attribute. `root` is the file's root group.
   VariablePointer of(const Under& root, const Under& handle, const H5O_info2_t& info);
-  // The same for one that was just created. `creation` is a dataset's list, as the application made it.
-  VariablePointer created(const Under& root, const Under& handle, const H5O_info2_t& info, hid_t creation);
+  // The same for one that was just created.
+  VariablePointer created(NamedPointer owner, const Under& handle, const Birth& birth);
   // Null if it has not been used.
   [[nodiscard]] VariablePointer find(std::uint64_t address,
                                      const std::optional<std::string>& attribute) const;
@@ -67,12 +78,15 @@ class Variables {
  private:
   using Key = std::pair<std::uint64_t, std::optional<std::string>>;
 
-  VariablePointer describe(NamedPointer owner, const Under& handle, const Key& key, hid_t creation);
+  VariablePointer describe(NamedPointer owner, std::optional<std::string> attribute,
+                           h5::TypePointer stored_type, h5::Extent extent, hid_t creation);
+  h5::TypePointer type_of_new(const Under& handle, hid_t given);
   bool spell_paths(Variable& variable) const;
 
   bool stored_;
   std::map<Key, VariablePointer> by_key_;
   std::size_t trim_at_ = 0;
+  std::vector<h5::TypePointer> numbers_;  // the plain number types that have been seen
 };
 
 }  // namespace volstream::connector

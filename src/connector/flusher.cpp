@@ -1,0 +1,92 @@
+#include "connector/flusher.hpp"
+
+#include "driver/superblock.hpp"
+#include "store/identity.hpp"
+
+namespace volstream::connector {
+namespace {
+
+constexpr const char* kInspecting = "cannot inspect the file";
+// Flushing one dataset costs about what H5Fflush spends on this many that are open.
+constexpr std::size_t kHandlesPerFlush = 8;
+// So few are flushed singly in any case, since the metadata cache may be full of closed ones.
+constexpr std::size_t kFewDatasets = 4;
+
+void get(const Under& file, H5VL_file_get_args_t& args) {
+  h5::check(H5VLfile_get(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr), kInspecting);
+}
+
+// Not if a write also changes what belongs to no dataset (pages, stored free space or shared messages), or if
+// H5Dflush would call the application.
+bool is_simple(const Under& file) {
+  H5VL_file_get_args_t args{.op_type = H5VL_FILE_GET_FCPL, .args = {}};
+  get(file, args);
+  const h5::Id creation(args.args.get_fcpl.fcpl_id, kInspecting);
+  args = {.op_type = H5VL_FILE_GET_FAPL, .args = {}};
+  get(file, args);
+  const h5::Id access(args.args.get_fapl.fapl_id, kInspecting);
+
+  H5F_fspace_strategy_t strategy{};
+  hbool_t persists = false;
+  unsigned shared_indexes = 0;
+  H5F_flush_cb_t on_flush = nullptr;
+  h5::check(H5Pget_file_space_strategy(creation, &strategy, &persists, nullptr), kInspecting);
+  h5::check(H5Pget_shared_mesg_nindexes(creation, &shared_indexes), kInspecting);
+  h5::check(H5Pget_object_flush_cb(access, &on_flush, nullptr), kInspecting);
+  return strategy != H5F_FSPACE_STRATEGY_PAGE && !persists && shared_indexes == 0 && on_flush == nullptr;
+}
+
+bool is_in_swmr_mode(const Under& file) {
+  unsigned intent = 0;
+  H5VL_file_get_args_t args{.op_type = H5VL_FILE_GET_INTENT, .args = {.get_intent = {&intent}}};
+  get(file, args);
+  return (intent & H5F_ACC_SWMR_WRITE) != 0;
+}
+
+std::uint64_t end_of_allocation(const Under& file) {
+  haddr_t end = 0;
+  H5VL_native_file_optional_args_t native{.get_eoa = {&end}};
+  H5VL_optional_args_t args{.op_type = H5VL_NATIVE_FILE_GET_EOA, .args = &native};
+  h5::check(H5VLfile_optional(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
+            kInspecting);
+  return end;
+}
+
+}  // namespace
+
+bool Flusher::flush_datasets(const Under& file, driver::Medium& medium, std::size_t handles) {
+  // Handles that were opened through a link belong to no open of this file.
+  if (is_anything_else_changed_ || medium.is_linked || file.object == nullptr ||
+      touched_.size() > std::max(kFewDatasets, handles / kHandlesPerFlush)) {
+    return false;
+  }
+  if (!is_simple_file_) is_simple_file_ = is_simple(file);
+  if (!*is_simple_file_ || is_in_swmr_mode(file)) return false;
+
+  for (const Under& dataset : touched_) dataset.flush_dataset();
+  const std::uint64_t end = end_of_allocation(file);
+  if (medium.size() != end) medium.resize(end);
+  if (std::exchange(end_, end) != end) {
+    const auto read = [&](std::uint64_t address, MutableSpan out) { medium.read(address, out, false); };
+    if (!superblock_) superblock_ = store::read_header(read, end, driver::superblock_mark());
+    store::Header& superblock = superblock_.value();
+    driver::set_end_of_file(superblock.bytes, end);
+    medium.write(superblock.offset, superblock.bytes);
+  }
+  start_again();
+  return true;
+}
+
+void Flusher::flushed_file(const driver::Medium& medium) {
+  superblock_.reset();
+  end_ = medium.size();
+  start_again();
+}
+
+void Flusher::start_again() {
+  ++serial_;
+  touched_.clear();
+  is_anything_else_changed_ = false;
+}
+
+}  // namespace volstream::connector
