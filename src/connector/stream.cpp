@@ -81,11 +81,14 @@ Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bo
       variables_(settings_.stored) {
   const Paths paths = listens_ ? Paths::anchored_beside(path_) : Paths();
   try {
-    rendezvous_ = std::make_unique<arena::Rendezvous>(path_, paths);
+    rendezvous_ =
+        std::make_unique<arena::Rendezvous>(path_, paths, settings_.relay && settings_.stored ? 0600 : 0666);
   } catch (const Error& error) {
     if (!settings_.stored || (error.error_number() != EACCES && error.error_number() != EPERM)) throw;
     listens_ = false;
   }
+  // Before the file is touched, since it may fail.
+  if (settings_.relay) offer_.emplace(*settings_.relay, path_);
   tell_supervisor(path_);
   if (settings_.rules.ends_steps_before_close()) advisor_ = std::make_unique<Advisor>();
   if (settings_.stored) {
@@ -168,9 +171,9 @@ void Stream::start(Opening& first) {
   changed_ = !had_journal_;
   commit_unnumbered();
   if (rendezvous_) {
-    rendezvous_->announce(publisher_->socket_name(),
-                          writer_ ? std::optional(writer_->file().permissions()) : std::nullopt,
-                          medium_->identity.inode);
+    rendezvous_->announce(
+        publisher_->socket_name(), writer_ ? std::optional(writer_->file().permissions()) : std::nullopt,
+        medium_->identity.inode, offer_ ? offer_->token() : "", offer_ ? offer_->address() : "");
   }
 
   // HDF5 has dropped most of its interfaces by the time that it closes files at exit, but not before this.
@@ -507,6 +510,7 @@ void Stream::close() noexcept {
   files_.reset();
   publisher_->close();
   rendezvous_.reset();
+  offer_.reset();
   capture_.reset();
   publisher_.reset();
 }

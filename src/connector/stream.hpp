@@ -10,6 +10,7 @@
 #include "connector/flusher.hpp"
 #include "connector/settings.hpp"
 #include "driver/medium.hpp"
+#include "remote/offer.hpp"
 
 namespace volstream::connector {
 
@@ -170,7 +171,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // While the file as it was found is still to become step 0: its modification time.
   std::optional<std::uint64_t> found_at_ns_;
 
-  std::unique_ptr<arena::Rendezvous> rendezvous_;  // null in a read-only folder
+  std::unique_ptr<arena::Rendezvous> rendezvous_;
+  std::optional<remote::Offer> offer_;  // null in a read-only folder
   std::unique_ptr<store::FileSystem> files_;
   std::unique_ptr<store::Writer> writer_;
   std::shared_ptr<driver::WriterMedium::Image> image_;

@@ -69,7 +69,7 @@ std::unique_ptr<subscriber::Subscriber> listen(const std::string& path, const De
 }  // namespace
 
 int list(const std::string& path, bool json) {
-  const auto snapshot = open_history(path);
+  const auto snapshot = open_view(path);
   const store::WriterState state = snapshot->writer_state();
   snapshot->seek_newest();
   const Range steps{snapshot->first_step(), snapshot->state().steps};
