@@ -30,8 +30,7 @@ bool only_adds_and_writes(const store::Commit& commit) {
 
 }  // namespace
 
-Bytes full_manifest(const std::shared_ptr<store::Snapshot>& snapshot, std::uint64_t step,
-                    h5::TypeCache& types) {
+Bytes full_manifest(const std::shared_ptr<store::View>& snapshot, std::uint64_t step, h5::TypeCache& types) {
   const ByteSpan manifest = snapshot->seek_step(step);
   const Heading heading = heading_of(manifest);
   if (!heading.is_whole_file) return {manifest.begin(), manifest.end()};

@@ -13,8 +13,7 @@
 namespace volstream::subscriber {
 
 // The manifest of a step, to which this moves the snapshot. For the whole of a file, it lists what that held.
-Bytes full_manifest(const std::shared_ptr<store::Snapshot>& snapshot, std::uint64_t step,
-                    h5::TypeCache& types);
+Bytes full_manifest(const std::shared_ptr<store::View>& snapshot, std::uint64_t step, h5::TypeCache& types);
 
 class Replay final : public History {
  public:
