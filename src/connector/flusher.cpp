@@ -7,10 +7,10 @@ namespace volstream::connector {
 namespace {
 
 constexpr const char* kInspecting = "cannot inspect the file";
-// Flushing one dataset costs about what H5Fflush spends on this many that are open.
+// H5Dflush costs about as much as H5Fflush on a tiny file, and as H5Fflush spends on this many open datasets,
+// or on this many entries of the metadata cache.
 constexpr std::size_t kHandlesPerFlush = 8;
-// So few are flushed singly in any case, since the metadata cache may be full of closed ones.
-constexpr std::size_t kFewDatasets = 4;
+constexpr std::size_t kEntriesPerFlush = 128;
 
 void get(const Under& file, H5VL_file_get_args_t& args) {
   h5::check(H5VLfile_get(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr), kInspecting);
@@ -43,13 +43,24 @@ bool is_in_swmr_mode(const Under& file) {
   return (intent & H5F_ACC_SWMR_WRITE) != 0;
 }
 
-std::uint64_t end_of_allocation(const Under& file) {
-  haddr_t end = 0;
-  H5VL_native_file_optional_args_t native{.get_eoa = {&end}};
-  H5VL_optional_args_t args{.op_type = H5VL_NATIVE_FILE_GET_EOA, .args = &native};
+void ask(const Under& file, int operation, H5VL_native_file_optional_args_t native) {
+  H5VL_optional_args_t args{.op_type = operation, .args = &native};
   h5::check(H5VLfile_optional(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
             kInspecting);
+}
+
+std::uint64_t end_of_allocation(const Under& file) {
+  haddr_t end = 0;
+  ask(file, H5VL_NATIVE_FILE_GET_EOA, {.get_eoa = {&end}});
   return end;
+}
+
+bool is_cheaper_singly(const Under& file, std::size_t datasets, std::size_t handles) {
+  const std::size_t affordable = 1 + handles / kHandlesPerFlush;
+  if (datasets <= affordable) return true;
+  std::uint32_t entries = 0;
+  ask(file, H5VL_NATIVE_FILE_GET_MDC_SIZE, {.get_mdc_size = {nullptr, nullptr, nullptr, &entries}});
+  return datasets <= affordable + entries / kEntriesPerFlush;
 }
 
 }  // namespace
@@ -57,7 +68,7 @@ std::uint64_t end_of_allocation(const Under& file) {
 bool Flusher::flush_datasets(const Under& file, driver::Medium& medium, std::size_t handles) {
   // Handles that were opened through a link belong to no open of this file.
   if (is_anything_else_changed_ || medium.is_linked || file.object == nullptr ||
-      touched_.size() > std::max(kFewDatasets, handles / kHandlesPerFlush)) {
+      !is_cheaper_singly(file, touched_.size(), handles)) {
     return false;
   }
   if (!is_simple_file_) is_simple_file_ = is_simple(file);

@@ -29,6 +29,8 @@ TEST_P(FewWrites, AreWholeInEveryStepAndAfterAnAbort) {
   Id packed = H5Dcreate2(file, "packed", H5T_NATIVE_INT, space({0}, {H5S_UNLIMITED}), H5P_DEFAULT, packing,
                          H5P_DEFAULT);
   Id late = dataset(file, "late", {5000});
+  std::vector<Id> idle(32);  // which make H5Fflush the dearer way
+  for (Id& id : idle) id = H5Gopen2(file, "/", H5P_DEFAULT);
   for (int step = 0; step < 12; ++step) {
     in_step(file, [&] {
       append(x, iota(kRows, step * kRows));
@@ -49,6 +51,7 @@ TEST_P(FewWrites, AreWholeInEveryStepAndAfterAnAbort) {
   }
   in_step(file, [&] { EXPECT_OK(H5Dset_extent(x, Dims{3}.data())); });
   EXPECT_EQ(read(open(), "x"), iota(3));
+  idle.clear();
   for (Id* id : {&x, &packed, &late, &file}) id->close();
   EXPECT_EQ(read(open_natively(), "x"), iota(3));
   EXPECT_EQ(read(open_natively(), "packed"), iota(12));
