@@ -1,3 +1,4 @@
+#include "connector/addresses.hpp"
 #include "connector/forward.hpp"
 #include "connector/step_rules.hpp"
 
@@ -219,10 +220,17 @@ herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void*
     Object& object = current(wrapper);
     const auto native = [&] { return forward<H5VLdataset_optional>(wrapper, args, transfer, request); };
     if (args->op_type == H5VL_NATIVE_DATASET_FORMAT_CONVERT) return change(stream_of(object), native);
-    if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_ITER) return iterating(object, native);
+    if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_ITER) {
+      bring_into_file(object, *args);
+      return iterating(object, native);
+    }
     if (args->op_type == H5VL_NATIVE_DATASET_CHUNK_READ && is_unstored(object)) refuse_reading();
     Stream* stream = args->op_type == H5VL_NATIVE_DATASET_CHUNK_WRITE ? stream_of(object) : nullptr;
-    if (stream == nullptr) return native();
+    if (stream == nullptr) {
+      if (native() < 0) return -1;
+      bring_into_file(object, *args);
+      return 0;
+    }
 
     begin_writing(*stream, object);
     if (!is_unstored(object) && native() < 0) return -1;

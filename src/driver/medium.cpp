@@ -75,6 +75,10 @@ bool WriterMedium::reaches_writer(Change change) {
   }
 }
 
+void WriterMedium::bring_into_file(Range range) {
+  if (!diverted_ && !origin_.forked()) writer_->checkpoint_for(range);
+}
+
 void WriterMedium::write(std::uint64_t address, ByteSpan bytes) {
   if (!reaches_writer([&] { writer_->write(address, bytes); })) patches_.write(address, bytes);
   size_ = std::max(size_, address + bytes.size());

@@ -79,6 +79,8 @@ class WriterMedium final : public Medium {
   }
 
   [[nodiscard]] const std::exception_ptr& failure() const { return failure_; }
+  // For someone who is about to read the file itself: it gets what has been committed in `range`.
+  void bring_into_file(Range range);
   // For a file in memory: puts its changes into the image.
   void commit_image();
   // From now on nothing reaches the writer.

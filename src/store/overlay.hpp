@@ -33,6 +33,13 @@ class Overlay {
   // Whether extents, redone or undone, give all of `range`.
   [[nodiscard]] bool covers(Range range) const;
 
+  // Whether a redone extent gives any of it.
+  [[nodiscard]] bool has_redone(Range range) const {
+    bool found = false;
+    redone_.for_each(range, [&](Range, const Redone&) { found = true; });
+    return found;
+  }
+
   template <class Visit>
   void for_each_redone(Visit visit) const {
     redone_.for_each(Range::from(0), [&](Range range, const Redone& redone) { visit(range, redone.source); });

@@ -37,6 +37,10 @@ class Writer {
 
   // Returns once the file holds every commit.
   void checkpoint(const Progress& progress = {});
+  // The same, but at once if it already holds what they put in `range`.
+  void checkpoint_for(Range range) {
+    if (overlay_.has_redone(range)) checkpoint();
+  }
   void set_retention(Retention retention);
 
   // Drops what is not committed, and leaves a file that needs no journal. Nothing else may be called after

@@ -72,7 +72,10 @@ SUBSCRIBER = """
 def start(spawn, python, route, plugins, detector="has filters"):
     np.save("frames.npy", FRAMES)
     subprocess.run([PYTABLES / "bin/python", "-c", DETECTOR, "judge"], check=True)
-    environment = os.environ | {"VOL_STREAM_STORE": "none" if route == "no file" else "file"}
+    environment = os.environ | {
+        "VOL_STREAM_STORE": "none" if route == "no file" else "file",
+        "HDF5_PLUGIN_PATH": os.getcwd(),
+    }
     writer = spawn(
         ["h5stream", "run", "--", PYTABLES / "bin/python", "-c", DETECTOR, detector], env=environment
     )
