@@ -34,3 +34,7 @@ target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})
 add_library(faults MODULE history/faults.c)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(faults PRIVATE _GNU_SOURCE)
+
+add_library(other_host MODULE swmr/other_host.c)
+target_link_libraries(other_host PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(other_host PRIVATE _GNU_SOURCE)

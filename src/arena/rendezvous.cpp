@@ -84,6 +84,7 @@ void Rendezvous::announce(const std::string& socket, const std::optional<Permiss
       concat("vol-stream ", kProtocolVersion, "\nstore ", file ? "file" : "none", "\nsocket ", socket,
              "\ninode ", inode, "\n", relay.empty() ? "" : concat("token ", token, "\nrelay ", relay, "\n"));
   fd->write_at(0, bytes_of(text), path_);
+  const Fd copy(::fcntl(fd->get(), F_DUPFD_CLOEXEC, 0));  // NFS sends what was written at any close
 }
 
 }  // namespace volstream::arena

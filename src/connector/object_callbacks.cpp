@@ -40,8 +40,10 @@ bool refresh_file(void* wrapper) {
   // A file that was opened as it is may have a stock SWMR writer.
   if (!file.position || !file.position->medium()) return false;
   file.position->refresh(file);
+  const bool has_moved = as_it_is(wrapper).stale != nullptr;
   current(wrapper);
-  return true;
+  // A SWMR reader's object may be in a file that this one links to, or have its sources there.
+  return has_moved || (file.recipe()->flags & H5F_ACC_SWMR_READ) == 0 || file.iterations > 0;
 }
 
 namespace {

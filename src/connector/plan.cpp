@@ -5,6 +5,8 @@
 
 #include "driver/driver.hpp"
 #include "driver/sharing.hpp"
+#include "driver/superblock.hpp"
+#include "store/identity.hpp"
 #include "remote/remote_file.hpp"
 
 namespace volstream::connector {
@@ -119,6 +121,11 @@ Plan plan_stored_reader(const OpenFile::Recipe& recipe, const Settings& settings
     plan.medium = plan.position->medium();
     // Natively a program cannot write a file that it is reading, which may be all that saves its input.
     if (plan.medium && settings.rules.enabled) driver::offer(plan.medium);
+  }
+  // The mark does not keep a SWMR reader out, and with no journal this one would see parts of steps.
+  if (!plan.medium && (recipe.flags & H5F_ACC_SWMR_READ) != 0) {
+    if (const auto file = store::posix_file_system().open(recipe.path, Access::kRead, nullptr))
+      store::refuse_if_marked(*file, recipe.path, driver::superblock_mark());
   }
   if (!plan.medium)
     plan.medium = std::dynamic_pointer_cast<driver::PlainMedium>(driver::find_offered(recipe.name, false));

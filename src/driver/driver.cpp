@@ -45,7 +45,7 @@ H5FD_t* open(const char* name, unsigned flags, hid_t access, haddr_t /*maxaddr*/
     } else if (handle->binding.open_linked) {
       handle->medium = std::make_shared<SnapshotMedium>(handle->binding.open_linked(name));
     } else {
-      handle->medium = open_linked_file(name, (flags & H5F_ACC_RDWR) != 0);
+      handle->medium = open_linked_file(name, (flags & H5F_ACC_RDWR) != 0, (flags & H5F_ACC_SWMR_READ) != 0);
     }
     struct stat status{};
     handle->is_symbolic_link =

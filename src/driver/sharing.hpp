@@ -48,6 +48,6 @@ std::unique_ptr<store::Snapshot> open_newest_commit(const std::string& path);
 
 // For a file that HDF5 opens by itself: what is offered; or its newest commit, if it has a journal and is
 // opened read-only; or the file as it is.
-std::shared_ptr<Medium> open_linked_file(const std::string& name, bool writable);
+std::shared_ptr<Medium> open_linked_file(const std::string& name, bool writable, bool follows_swmr);
 
 }  // namespace volstream::driver

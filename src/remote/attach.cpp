@@ -41,7 +41,9 @@ std::unique_ptr<Subscriber> attach(const std::string& path, subscriber::Options 
     if (attached && local->hears_writer()) return local;
     if (auto remote = attach_to_relay(local->path(), local->options())) return remote;
     if (attached) return local;
-    if (deadline.passed()) return nullptr;
+    if (!deadline.passed()) continue;
+    local->report_partial_stream();
+    return nullptr;
   }
 }
 

@@ -1,5 +1,7 @@
 #include "store/checkpointer.hpp"
 
+#include <unistd.h>
+
 #include <numeric>
 
 #include "store/checksum.hpp"
@@ -92,7 +94,7 @@ void Checkpointer::create() {
 
 void Checkpointer::publish(Head head) {
   const FileStatus status = file_.status();
-  head.writer = {.host = folder_.options().host,
+  head.writer = {.host = folder_.options().host, .process = std::uint64_t(::getpid()),
                  .device = status.device,
                  .inode = status.inode,
                  .seen_ns = folder_.options().now_ns(),

@@ -40,7 +40,7 @@ void encode(Encoder& out, const Head& head) {
     out.varint(value);
   }
   const Presence& writer = head.writer;
-  for (const std::uint64_t value : {writer.host, writer.device, writer.inode, writer.seen_ns})
+  for (const std::uint64_t value : {writer.host, writer.process, writer.device, writer.inode, writer.seen_ns})
     out.fixed(value);
   out.varint(writer.is_open ? 1 : 0);
   out.varint(head.mode_changes);
@@ -71,7 +71,7 @@ Head decode(ByteSpan body) {
     *value = in.varint();
   }
   Presence& writer = head.writer;
-  for (std::uint64_t* value : {&writer.host, &writer.device, &writer.inode, &writer.seen_ns})
+  for (std::uint64_t* value : {&writer.host, &writer.process, &writer.device, &writer.inode, &writer.seen_ns})
     *value = in.fixed<std::uint64_t>();
   writer.is_open = in.at_most(1) == 1;
   head.mode_changes = in.varint();

@@ -43,6 +43,7 @@ struct Checkpoint {
 // Who wrote the head, and when.
 struct Presence {
   std::uint64_t host = 0;
+  std::uint64_t process = 0;
   std::uint64_t device = 0;  // of the file, as that host sees it
   std::uint64_t inode = 0;
   std::uint64_t seen_ns = 0;

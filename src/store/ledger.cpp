@@ -9,6 +9,11 @@ namespace {
 constexpr std::uint64_t kBasePieceBytes = 256 << 10;
 constexpr std::size_t kMaxCheckedBytes = 32 << 20;
 
+// A direct extent is checked in memory, and no writer makes one as large as this.
+void check_size(Range direct) {
+  if (direct.size() > kMaxCheckedBytes) Decoder::malformed();
+}
+
 }  // namespace
 
 Ledger::Ledger(Folder& folder, File& file, const Head& head, const State& base)
@@ -67,6 +72,7 @@ void Ledger::prove_base(const Head& head) {
     if (commit == nullptr) folder_.damaged(concat("the log breaks off before step ", cursor.state().steps));
     redone.redo(*commit, cursor.state().commits);
     for (const auto& [range, checksum] : commit->extents.direct) {
+      check_size(range);
       fingerprint.add(range.end, checksum);
       written.insert(range);
     }
@@ -88,9 +94,10 @@ void Ledger::prove_base(const Head& head) {
   }
   redone.for_each_redone([&](Range range, const Source& source) {
     for_each_outside(range, goal.unhashed, [&](Range hashed) {
-      for_each_blob_sized(hashed, [&](Range part) {
-        add(part, [&](std::uint64_t address, MutableSpan out) { source.read(folder_, address, out); });
-        written.for_each(part, [&](Range replaced) { add(replaced, original); });
+      const auto journaled = [&](std::uint64_t address, MutableSpan out) { source.read(folder_, address, out); };
+      if (source.payload) add(hashed, journaled);
+      written.for_each(hashed, [&](Range replaced) {
+        for_each_blob_sized(replaced, [&](Range part) { add(part, original); });
       });
     });
   });
@@ -106,6 +113,7 @@ void Ledger::read_piece(const Head& head, const Piece& piece, Range part, Mutabl
     undo_.read_to(head.checkpoint.undo, [&](const Extents& extents) { saved_.undo(extents); });
     return read_original(head, part.begin, out);
   }
+  check_size(piece.range);
   const auto read_checked = [&](MutableSpan whole) {
     read_original(head, piece.range.begin, whole);
     if (data_checksum(whole) != *piece.checksum) {

@@ -1,5 +1,6 @@
 #include "store/presence.hpp"
 
+#include <csignal>
 #include <fstream>
 
 #include "store/identity.hpp"
@@ -10,6 +11,12 @@ namespace {
 constexpr std::chrono::microseconds kLongestPause = std::chrono::milliseconds(50);
 
 thread_local NoWaiting* no_waiting = nullptr;
+
+// Tells the copy of a crashed file from another mount of a live one.
+bool is_known_dead(const Head& head, const Options& options) {
+  const auto process = pid_t(head.writer.process);
+  return !is_on_other_host(head, options) && (process <= 0 || (::kill(process, 0) != 0 && errno == ESRCH));
+}
 
 }  // namespace
 
@@ -36,8 +43,12 @@ bool is_recent(std::uint64_t time_ns, const Options& options) {
          options.longest_silence;
 }
 
+bool was_seen_lately(const Head& head, const Options& options) {
+  return is_recent(head.writer.seen_ns, options) && !is_known_dead(head, options);
+}
+
 bool may_be_writing(const Head& head, File& file, const Options& options) {
-  if (!is_elsewhere(head, file, options)) return false;
+  if (!is_elsewhere(head, file, options) || is_known_dead(head, options)) return false;
   if (head.writer.is_open) return is_recent(head.writer.seen_ns, options);
   // A writer marks the file before it has a head to write, and the end of its mark may be late.
   return is_marked(file, *options.mark) && is_recent(file.status().modified_ns, options);

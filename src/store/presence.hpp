@@ -14,7 +14,10 @@ bool is_on_other_host(const Head& head, const Options& options);
 // Whether `time_ns` is less than the longest silence ago.
 bool is_recent(std::uint64_t time_ns, const Options& options);
 
-// Whether a writer elsewhere has given a sign of life lately, and has not closed the file.
+// Whether a writer elsewhere wrote the head so lately that its writes may still be on their way.
+bool was_seen_lately(const Head& head, const Options& options);
+
+// Whether it has given a sign of life lately, and has not closed the file.
 bool may_be_writing(const Head& head, File& file, const Options& options);
 
 // While one exists, this thread does not wait for writes that are late: the call that needs them throws. It

@@ -10,6 +10,8 @@ namespace {
 // A snapshot that keeps moving on starts afresh when its overlay has grown by this many extents.
 constexpr std::size_t kRebuildAfterExtents = 100'000;
 
+constexpr int kTornHeadTries = 100;
+
 // Null if there is no journal, or its writer is forgetting it.
 std::unique_ptr<HeadFiles> open_heads(const Folder& folder) {
   auto heads = HeadFiles::open(folder, Access::kRead);
@@ -29,9 +31,15 @@ std::unique_ptr<Snapshot> Snapshot::open(const std::string& path, const Options&
   // A writer that is at work changes the head and the mark at different instants, so only an answer that two
   // readings agree on is a mismatch.
   Patience patience(options);
+  int torn_heads = 0;
   for (std::optional<std::pair<std::uint64_t, std::uint64_t>> earlier;;) {
     const bool was_live = heads->lock_file().is_claimed();
     auto head = heads->read();
+    // Both heads may be on their way from another host.
+    if (!head && !was_live && heads->lock_file().status().size > 0 && torn_heads++ < kTornHeadTries) {
+      options.sleep(std::chrono::milliseconds(10));
+      continue;
+    }
     if (!head || head->id == 0) {
       if (identity == Identity::kQuick || head || was_live || heads->lock_file().status().size == 0)
         return nullptr;
@@ -138,7 +146,7 @@ void Snapshot::look_again() {
 
 bool Snapshot::may_be_late() const {
   const Options& options = folder_->options();
-  return is_wary_ && (is_recent(head_.writer.seen_ns, options) || is_recent(progress_seen_ns_, options) ||
+  return is_wary_ && (was_seen_lately(head_, options) || is_recent(progress_seen_ns_, options) ||
                       may_be_writing(head_, *file_, options));
 }
 

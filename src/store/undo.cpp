@@ -76,11 +76,14 @@ void UndoWriter::begin(const Head& head, std::uint64_t segment) {
     }
     saved_.clear();
     position_ = last.undo;
+    // A program that opens the file for each small step would read ever more records, to save a few bytes.
+    constexpr std::uint64_t kMaxRereadBytes = 4096;
     try {
-      UndoCursor(folder_, head.id, {.segment = last.undo.segment, .record = {}})
-          .read_to(last.undo, [&](const Extents& extents) {
-            for (const auto& extent : extents.journaled) saved_.insert(extent.range);
-          });
+      if (last.undo_data_end > 0 || last.undo.record.offset <= kMaxRereadBytes)
+        UndoCursor(folder_, head.id, {.segment = last.undo.segment, .record = {}})
+            .read_to(last.undo, [&](const Extents& extents) {
+              for (const auto& extent : extents.journaled) saved_.insert(extent.range);
+            });
     } catch (const Error& error) {
       if (error.fault() != Fault::kDamaged) throw;
       // Only old steps need the undo, so the file must still reach its last commit. The damage stays, and

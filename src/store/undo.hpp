@@ -5,7 +5,8 @@
 //
 // A checkpoint writes one record, if it has anything to save. A writer that writes through writes one before
 // a write, and adds the number of commits that there were then. Within a segment a byte is saved once, the
-// first time, and not at all if no commit had put anything there.
+// first time, and not at all if no commit had put anything there. A later
+// writer may save it again, and the first copy holds.
 #pragma once
 
 #include "store/head.hpp"

@@ -122,7 +122,7 @@ void restore_file(const Head& head, const State& state, Folder& folder, File& fi
     file.read_padded(piece.begin, found);
     if (found != wanted) file.write(piece.begin, wanted);
   };
-  changed.for_each([&](Range range) {
+  changed.for_each({0, state.high_water}, [&](Range range) {
     for_each_outside(range, head.checkpoint.header.range(),
                      [&](Range part) { for_each_blob_sized(part, restore); });
   });

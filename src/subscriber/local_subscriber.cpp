@@ -1,11 +1,17 @@
 #include "subscriber/local_subscriber.hpp"
 
 #include "store/records.hpp"
+#include "store/presence.hpp"
 
 namespace volstream::subscriber {
 namespace {
 
 using Result = arena::Reader::Result;
+
+// How soon a step that is visible only in part is tried again.
+constexpr std::uint64_t kLateStepMs = 10;
+
+struct Late : std::exception {};
 
 // How often a member looks whether another has left a step.
 constexpr std::uint64_t kGroupLookMs = 20;
@@ -48,7 +54,9 @@ LocalSubscriber::Attempt LocalSubscriber::try_attach() {
       if (raced() || (address && error.error_number() == EAGAIN)) return Attempt::kRaced;
       throw;
     }
-    if (raced()) return Attempt::kRaced;
+    // A writer on another host changes the file all the time, and cannot be found.
+    if (raced() && !(history && !address && !arena::find_writer(path_) && history->writer_state() == WriterState::kLive))
+      return Attempt::kRaced;
     if (!history) return Attempt::kAbsent;
   } else if (!live) {
     return Attempt::kAbsent;
@@ -65,7 +73,18 @@ LocalSubscriber::Attempt LocalSubscriber::try_attach() {
 bool LocalSubscriber::attach(const Deadline& deadline) {
   Attempt attempt = Attempt::kAbsent;
   const auto attached = [&] {
-    attempt = try_attach();
+    partial_ = nullptr;
+    const store::NoWaiting no_waiting;
+    try {
+      attempt = try_attach();
+    } catch (const Error& error) {
+      // Of a stream that is being made on another host, any part may become visible first.
+      const bool is_partial = error.fault() == Fault::kDamaged || error.fault() == Fault::kLibrary;
+      if (!(no_waiting.was_late() || (options_.from_first && is_partial)) || !keeps_waiting()) throw;
+      partial_ = std::current_exception();
+      attempt = Attempt::kAbsent;
+      return false;
+    }
     if (attempt == Attempt::kAttached) return true;
     const auto status = Paths().stat(path_);
     options_.from_first |= !status || status->st_size == 0;
@@ -76,6 +95,7 @@ bool LocalSubscriber::attach(const Deadline& deadline) {
     poll_until(Deadline::after_ms(arena::kStartingWriterMs),
                [&] { return attached() || attempt == Attempt::kAbsent; });
   if (attempt != Attempt::kAttached) return false;
+  late_until_.reset();
   state();
   if (!options_.listening_since) options_.listening_since = steps();
   return true;
@@ -361,6 +381,8 @@ bool LocalSubscriber::await_offer(const Deadline& deadline) {
 }
 
 bool LocalSubscriber::await_own(const Deadline& deadline) {
+  if (next_try_ && !poll_until(deadline, [&] { return next_try_->passed(); })) return false;
+  next_try_.reset();
   while (!ended_) {
     if (unbuilt_) return true;
     if (live_) {
@@ -422,6 +444,25 @@ bool LocalSubscriber::follow_into_journal() {
   return true;
 }
 
+bool LocalSubscriber::keeps_waiting() {
+  if (!late_until_) late_until_ = Deadline::at(Clock::now() + store::Options().longest_silence);
+  return !late_until_->passed();
+}
+
+// What another host wrote may be visible only in part. The wait for it is wait()'s, outside HDF5's lock.
+std::shared_ptr<Step> LocalSubscriber::try_visible_step() {
+  const store::NoWaiting no_waiting;
+  try {
+    auto step = try_step();
+    late_until_.reset();
+    return step;
+  } catch (const Error&) {
+    if (!no_waiting.was_late() || !keeps_waiting()) throw;
+    next_try_ = Deadline::after_ms(kLateStepMs);
+    throw Late();
+  }
+}
+
 // Null if there is no step to deliver after all. If one is lost, this has moved past it.
 std::shared_ptr<Step> LocalSubscriber::take_step() {
   const std::uint64_t unconfirmed = unconfirmed_;
@@ -434,7 +475,7 @@ std::shared_ptr<Step> LocalSubscriber::take_step() {
       if (group_) group_->finish();
       return nullptr;
     }
-    if (auto step = try_step()) return step;
+    if (auto step = try_visible_step()) return step;
   } catch (const Error& error) {
     if (!is_made_anew()) {
       if (error.fault() != Fault::kNotFound || !history_ || place_.step >= history_->first_step()) throw;
@@ -471,6 +512,8 @@ std::shared_ptr<Step> LocalSubscriber::next(const Deadline& deadline) {
     std::shared_ptr<Step> step;
     try {
       step = take_step();
+    } catch (const Late&) {
+      if (group_) group_->leave();
     } catch (...) {
       if (group_) group_->leave();
       throw;

@@ -43,6 +43,11 @@ class LocalSubscriber final : public Subscriber {
   // How many steps may be taken ahead of the client, or kNever.
   [[nodiscard]] std::uint64_t lead() const { return group_ || options_.latest ? 1 : allowed_lag(); }
 
+  // After attach() has returned false: throws if the stream was there, but not whole.
+  void report_partial_stream() const {
+    if (partial_) std::rethrow_exception(partial_);
+  }
+
  private:
   void replace(Subscription subscription) override { subscriptions_.add(std::move(subscription)); }
   // kRaced: a writer was coming or going, so another try may do better.
@@ -71,6 +76,9 @@ class LocalSubscriber final : public Subscriber {
   bool await_own(const Deadline& deadline);
   bool await_offer(const Deadline& deadline);
   std::shared_ptr<Step> try_step();
+  // False once something has been late for as long as anything may be.
+  bool keeps_waiting();
+  std::shared_ptr<Step> try_visible_step();
   std::shared_ptr<Step> take_step();
   [[nodiscard]] std::uint64_t thread() const { return thread_ ? *thread_ : this_thread_id(); }
 
@@ -89,6 +97,9 @@ class LocalSubscriber final : public Subscriber {
 
   std::uint64_t captured_step_ = 0;  // with no file, the first that has every subscribed path
   std::optional<Notice> late_notice_;
+  std::exception_ptr partial_;
+  std::optional<Deadline> late_until_;
+  std::optional<Deadline> next_try_;
   std::shared_ptr<Step> unbuilt_;  // taken from the arena, but not yet delivered
 
   std::unique_ptr<Group> group_;

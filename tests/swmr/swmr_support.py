@@ -29,15 +29,15 @@ def create(name, start="call"):
     count = f.create_dataset("count", data=0)
     if start == "call":
         f.swmr_mode = True
-    elif start == "create":
+    elif start in ("create", "never"):
         f.flush()
     else:
         f.close()
         reopen(name)
 
-def reopen(name):
+def reopen(name, swmr=True):
     global f, x, y, count
-    f = h5py.File(h5py.h5f.open(name.encode(), h5py.h5f.ACC_RDWR | h5py.h5f.ACC_SWMR_WRITE))
+    f = h5py.File(h5py.h5f.open(name.encode(), h5py.h5f.ACC_RDWR | swmr * h5py.h5f.ACC_SWMR_WRITE))
     x, y, count = f["x"], f["y"], f["count"]
 
 def record():

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import subprocess
 import time
 
@@ -132,6 +133,36 @@ def test_a_reader_under_the_connector_follows_a_stock_writer_of_a_file_with_old_
     for n in 2, 3:
         writer("record()")
         assert reader("answer = lengths()") == [n] * 3
+
+
+@pytest.mark.parametrize("master_has_history", [False, True])
+def test_a_reader_under_the_connector_follows_links_and_virtual_datasets_into_a_live_file(ours, master_has_history):
+    writer, reader = ours(), ours()
+    writer(f"create({FILE!r}); record()")
+    layout = h5py.VirtualLayout((1,), "i8", maxshape=(None,))
+    layout[: h5py.h5s.UNLIMITED] = h5py.VirtualSource(FILE, "x", (1,), maxshape=(None,))[: h5py.h5s.UNLIMITED]
+    with h5py.File("master.h5", "w", libver="latest") as master:
+        master.create_virtual_dataset("x", layout)
+        for name in "y", "count":
+            master[name] = h5py.ExternalLink(FILE, name)
+    if master_has_history:
+        with volstream.create("master.h5", "a") as out, out.step():
+            out.write("/note", 1)
+    reader("follow('master.h5')")
+    for n in 2, 3, 4:
+        writer("record()")
+        assert reader("answer = lengths()") == [n] * 3
+
+
+def test_a_reader_under_the_connector_refuses_a_crashed_file_without_its_journal(ours):
+    writer, reader = ours(), ours()
+    writer(f"create({FILE!r}); record(); record()")
+    writer.kill()
+    shutil.rmtree(f"{FILE}.steps")
+    with pytest.raises(RefusedError, match="journal"):
+        reader(f"follow({FILE!r})")
+    assert h5stream("recover", FILE).returncode == 0
+    assert stock_records() == 2
 
 
 def test_a_stock_reader_can_open_and_read_at_every_moment_up_to_the_close(ours):
