@@ -47,7 +47,7 @@ test: test-sanitizers test-fuzz test-suite
 
 test-suite: test-build
 	ctest --test-dir "$(BUILD)/main" -j$(JOBS) --output-on-failure --no-tests=error --progress
-	pytest -q $(PYTEST_SELECTION) $(ARGS)
+	pytest -q -n $$(($(JOBS) + 1)) --dist worksteal $(PYTEST_SELECTION) $(ARGS)
 
 test-hdf5-1.14:
 	$(MAKE) test-suite HDF5=1.14

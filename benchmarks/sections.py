@@ -4,7 +4,7 @@ import math
 import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -105,7 +105,8 @@ def relay(plan: Plan) -> Table:
 def relay_selection(plan: Plan) -> Table:
     table = Table("Steps per second through a relay, to a reader that wants one sixteenth of each")
     for workload in [each for each in plan.workloads if each.variable_bytes >= MIB]:
-        rates = _rates(plan, table, _relay_runs(plan, workload, "sst", share=16))
+        part = replace(workload, variable_bytes=workload.variable_bytes // 16)
+        rates = _rates(plan, table, _relay_runs(plan, workload, "sst", share=16) | plan.runs(part, "tcp"))
         for name, scheme in RELAY_SCHEMES.items():
             if times := _ratio(rates, name, "sst"):
                 target = 5 if (scheme, workload.name) == ("tcp", "frame") else None
