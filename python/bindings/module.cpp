@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
     }
   });
   module.attr("version") = VOLSTREAM_VERSION;
+  volstream::python::stop_threads_at_exit();
   volstream::python::bind_reader(module);
   volstream::python::bind_writer(module);
 }

@@ -11,6 +11,7 @@
 #include <numpy/arrayobject.h>
 
 #include "base/deadline.hpp"
+#include "gil.hpp"
 #include "hdf5/handle.hpp"
 
 namespace volstream::python {
@@ -22,14 +23,9 @@ namespace nb = nanobind;
 template <class Body>
 auto in_hdf5(Body body) {
 #ifdef H5_HAVE_THREADSAFE
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
 #endif
   return body();
-}
-
-inline void check_signals() {
-  const nb::gil_scoped_acquire acquired;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 inline nb::object checked(PyObject* result) {

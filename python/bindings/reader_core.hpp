@@ -54,7 +54,7 @@ class Call {
       fail(Fault::kState, "a signal handler may close a stream that is being waited on, but not use it");
     lock_ = std::unique_lock(core_->mutex, std::try_to_lock);
     while (!lock_) {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       if (!lock_.try_lock_for(std::chrono::milliseconds(50))) check_signals();
     }
   }
@@ -77,7 +77,7 @@ class Call {
   template <class Body>
   auto sleep(Body body) {
     const Interruptible interruptible(*core_);
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return body(*core_);
   }
 

@@ -93,6 +93,28 @@ def test_exit_leaves_quietly(blocking, python, last_line):
     assert_nobody_is_subscribed(blocking)
 
 
+@pytest.mark.parametrize("work", ["list(stream)", "write_and_read()"])
+def test_exit_is_safe_for_a_daemon_thread_that_outlives_the_interpreter(python, work):
+    # C's exit handlers run once Python has gone, and this one takes longer than any slice of a wait.
+    code = f"""
+        import ctypes, threading, time, volstream
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(200_000), None)
+        out = volstream.create("run.h5")
+        stream = volstream.follow("run.h5")
+        def write_and_read():
+            while True:
+                with out.step():
+                    out.append("/x", 1)
+                stream.next_step()
+        threading.Thread(target=lambda: {work}, daemon=True).start()
+        time.sleep(0.02)
+    """
+    program = python(code, stderr=subprocess.PIPE)
+    errors = program.communicate()[1]
+    assert program.returncode == 0, errors
+
+
 def test_keeping_every_array_neither_corrupts_them_nor_holds_the_writer(blocking):
     with ThreadPoolExecutor() as threads, volstream.follow("run.h5", backpressure=True) as stream:
         reading = threads.submit(list, stream)
