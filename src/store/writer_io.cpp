@@ -39,7 +39,11 @@ void Writer::write(std::uint64_t address, ByteSpan bytes) {
   state_.walk(
       range, [&](Range part) { write_fresh(part.begin, slice(bytes, address, part)); },
       [&](Range part) { write_used(part.begin, slice(bytes, address, part)); });
-  if (through_) through_->write(state_, address, bytes, touched_);
+  if (through_) {
+    through_->write(state_, address, bytes, touched_);
+    // Zeros at the end were left out, and the file must be whole even if its journal is lost.
+    if (range.end > size_ && bytes.back() == std::byte{0}) file_->extend(range.end);
+  }
   size_ = std::max(size_, range.end);
 }
 
@@ -157,6 +161,7 @@ void Writer::resize(std::uint64_t size) {
         changes_.put_zeros(part);
         if (through_) through_->zero(state_, part);
       });
+  if (through_ && size > size_) file_->extend(size);
   size_ = size;
 }
 
