@@ -1,6 +1,7 @@
 """What every Python test shares. Programs come from PATH, and `volstream` from PYTHONPATH."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usual_signals():
+    """In the background or under nohup these are ignored, and every child would ignore them too."""
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session", autouse=True)

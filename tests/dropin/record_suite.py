@@ -75,19 +75,21 @@ def connector_name():
     return name.value.decode()
 
 
-sys.monitoring.use_tool_id(4, "record_suite")
-sys.monitoring.register_callback(4, sys.monitoring.events.RAISE, on_raise)
-sys.monitoring.set_events(4, sys.monitoring.events.RAISE)
-if runner == "pytest":
-    import pytest
+# A test that spawns a process imports this file there.
+if __name__ == "__main__":
+    sys.monitoring.use_tool_id(4, "record_suite")
+    sys.monitoring.register_callback(4, sys.monitoring.events.RAISE, on_raise)
+    sys.monitoring.set_events(4, sys.monitoring.events.RAISE)
+    if runner == "pytest":
+        import pytest
 
-    pytest.main(["-q", "-c", os.devnull, "-p", "no:cacheprovider", *arguments], plugins=[PytestRecorder()])
-else:
-    for name in arguments:
-        run_unittest(name)
-running = None
-listed = Path(os.environ.get("VOL_STREAM_RUN_LIST", os.devnull)).read_bytes()
-streams = sum(map(bool, listed.split(b"\0")))
-Path(out).write_text(
-    json.dumps({"connector": connector_name(), "streams": streams, "tests": records}, default=sorted)
-)
+        pytest.main(arguments, plugins=[PytestRecorder()])
+    else:
+        for name in arguments:
+            run_unittest(name)
+    running = None
+    listed = Path(os.environ.get("VOL_STREAM_RUN_LIST", os.devnull)).read_bytes()
+    streams = sum(map(bool, listed.split(b"\0")))
+    Path(out).write_text(
+        json.dumps({"connector": connector_name(), "streams": streams, "tests": records}, default=sorted)
+    )

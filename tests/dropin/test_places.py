@@ -244,7 +244,7 @@ def test_a_file_may_be_used_by_one_who_may_not_use_its_journal(open_to_all):
 
 def without_locks(error_number):
     """The environment of a program on a filesystem where every lock fails with this error."""
-    library = Path(shutil.which("h5stream")).parents[1] / "tests" / "libno_locks.so"
+    library = Path(shutil.which("h5stream")).parents[1] / "lib/libno_locks.so"
     assert library.exists()
     return {"LD_PRELOAD": str(library), "NO_LOCKS_ERRNO": str(error_number)}
 

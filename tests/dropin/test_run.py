@@ -157,6 +157,10 @@ def test_a_program_that_closes_its_output_is_seen_to(spawn):
     assert process.wait() == 3
 
 
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().split()[2]
+
+
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_it_stops_and_continues_with_the_program(spawn, send):
     process = spawn([*RUN, "sh", "-c", "echo $$; exec cat"], process_group=0)
@@ -164,10 +168,13 @@ def test_it_stops_and_continues_with_the_program(spawn, send):
     for word in "once", "twice":
         send(process.pid, signal.SIGTSTP)
         assert os.waitid(os.P_PID, process.pid, os.WSTOPPED).si_status == signal.SIGTSTP
-        assert Path(f"/proc/{program}/stat").read_text().split()[2] == "T"
+        assert state_of(program) == "T"
         send(process.pid, signal.SIGCONT)
         print(word, file=process.stdin)
         assert process.stdout.readline() == word + "\n"
+        # Until it has run again, any process that was stopped by this signal is stopped by it at once.
+        while state_of(process.pid) != "S":
+            os.sched_yield()
 
 
 class Terminal:

@@ -31,7 +31,10 @@ def record(side, python, folder, arguments, copied=None):
     prefix = ["h5stream", "run", "--"] if side == "vol-stream" else []
     out = Path(f"{side}.json").resolve()
     environment = os.environ | {
+        "HOME": str(work),  # PyTables keeps a cache there, which the first side would fill for the second
         "TMPDIR": str(work),
+        # Some tests run pytest again, which would find this project's settings above the environment.
+        "PYTEST_ADDOPTS": f"-q -c {os.devnull} -p no:cacheprovider",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONHASHSEED": "0",
     }

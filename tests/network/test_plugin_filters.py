@@ -1,4 +1,4 @@
-"""hdf5plugin's filters on the wire: as a subscriber's compression, and as chunks that a detector compressed."""
+"""hdf5plugin's filters on the wire: as a subscriber's compression, and in a detector's own chunks."""
 
 import ast
 import os
@@ -52,7 +52,8 @@ def test_compressed_chunks_pass_through_a_relay_that_has_no_filter(wire, python,
             with out.step():
                 for name, (number, parameters) in {FILTERS}.items():
                     layout = dict(chunks=frame.shape, compression=number, compression_opts=tuple(parameters))
-                    chunks.append(judge.create_dataset(name, data=frame, **layout).id.read_direct_chunk((0, 0))[1])
+                    stored = judge.create_dataset(name, data=frame, **layout)
+                    chunks.append(stored.id.read_direct_chunk((0, 0))[1])
                     dataset = out.h5.create_dataset(name, frame.shape, frame.dtype, **layout)
                     dataset.id.write_direct_chunk((0, 0), chunks[-1])
         (step,) = stream or follow()

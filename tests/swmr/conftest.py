@@ -8,7 +8,9 @@ from swmr_support import Puppet
 @pytest.fixture(scope="session")
 def connector_environment():
     """What `h5stream run` sets, without the recovery that it does."""
-    lines = subprocess.check_output(["h5stream", "run", "--", "env", "-0"], text=True, stderr=subprocess.DEVNULL).split("\0")
+    lines = subprocess.check_output(
+        ["h5stream", "run", "--", "env", "-0"], text=True, stderr=subprocess.DEVNULL
+    ).split("\0")
     return dict(
         line.split("=", 1) for line in lines if line.startswith(("HDF5_VOL_CONNECTOR=", "HDF5_PLUGIN_PATH="))
     )

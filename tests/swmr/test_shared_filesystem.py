@@ -1,5 +1,6 @@
-"""A reader on another host, simulated: it has a mirror of the writer's folder, which is updated late and out of
-order. It has no socket, and no view of the writer's locks. MIRROR_TEST_ROUNDS sets how many seeds run."""
+"""A reader on another host, simulated: it has a mirror of the writer's folder, which is updated late and
+out of order. It has no socket, and no view of the writer's locks.
+MIRROR_TEST_ROUNDS sets how many seeds run."""
 
 import contextlib
 import os

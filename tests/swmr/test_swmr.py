@@ -136,7 +136,9 @@ def test_a_reader_under_the_connector_follows_a_stock_writer_of_a_file_with_old_
 
 
 @pytest.mark.parametrize("master_has_history", [False, True])
-def test_a_reader_under_the_connector_follows_links_and_virtual_datasets_into_a_live_file(ours, master_has_history):
+def test_a_reader_under_the_connector_follows_links_and_virtual_datasets_into_a_live_file(
+    ours, master_has_history
+):
     writer, reader = ours(), ours()
     writer(f"create({FILE!r}); record()")
     layout = h5py.VirtualLayout((1,), "i8", maxshape=(None,))
