@@ -13,6 +13,8 @@ ifeq ($(HDF5),1.14)
 endif
 PREFIX ?= $(ENV)
 JOBS ?= $(shell nproc)
+# Each part compiles as one unit, which halves a whole build. UNITY=OFF is quicker after a small edit.
+UNITY ?= ON
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 
 export PATH := $(BUILD)/main/bin:$(ENV)/bin:$(PATH)
@@ -24,6 +26,7 @@ export LDFLAGS := -Wl,-rpath-link,$(ENV)/lib
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 unexport HDF5_VOL_CONNECTOR
 
+CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_UNITY_BUILD=$(UNITY)
 SANITIZERS := address,undefined thread
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
@@ -31,7 +34,7 @@ SOURCES = $(shell find benchmarks examples include python src tests tools -name 
 .NOTPARALLEL:
 
 all: $(ENV)/.build-packages
-	cmake -S . -B "$(BUILD)/main" -G Ninja --log-level=WARNING -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
+	cmake -S . -B "$(BUILD)/main" $(CMAKE_OPTIONS) -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
 	  -DPython_EXECUTABLE="$(ENV)/bin/python"
 	cmake --build "$(BUILD)/main" --target $(or $(TARGETS),h5stream _core examples)
 
@@ -39,7 +42,7 @@ demo: all
 	examples/demo/run.sh "$(BUILD)/demo"
 
 test-build: $(ENV)/.test-packages $(patsubst %,$(ENV)/envs/%/.packages,pytables hdf5-1.10.6 hdf5-1.12.2)
-	cmake -S . -B "$(BUILD)/main" -G Ninja --log-level=WARNING -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
+	cmake -S . -B "$(BUILD)/main" $(CMAKE_OPTIONS) -DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON \
 	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=$(BENCHMARKS)
 	cmake --build "$(BUILD)/main"
 
@@ -56,7 +59,7 @@ test-hdf5-1.14:
 test-sanitizers: $(ENV)/.test-packages
 	for sanitizer in $(SANITIZERS); do \
 	  folder="$(BUILD)/$${sanitizer%,*}"; \
-	  cmake -S . -B "$$folder" -G Ninja --log-level=WARNING -DVOL_STREAM_TESTS=ON -DVOL_STREAM_SANITIZE=$$sanitizer && \
+	  cmake -S . -B "$$folder" $(CMAKE_OPTIONS) -DVOL_STREAM_TESTS=ON -DVOL_STREAM_SANITIZE=$$sanitizer && \
 	  cmake --build "$$folder" && \
 	  setarch -R ctest --test-dir "$$folder" -j$(JOBS) --output-on-failure --no-tests=error --progress || exit 1; \
 	done

@@ -51,7 +51,7 @@ void* open_attribute(void* wrapper, const H5VL_loc_params_t* place, const char* 
   });
 }
 
-herr_t write(void* wrapper, hid_t type, const void* buffer, hid_t transfer, void** /*request*/) {
+herr_t attribute_write(void* wrapper, hid_t type, const void* buffer, hid_t transfer, void** /*request*/) {
   return h5::guarded("attr_write", [&] {
     Object& object = current(wrapper);
     const auto native = [&] {
@@ -64,8 +64,8 @@ herr_t write(void* wrapper, hid_t type, const void* buffer, hid_t transfer, void
   });
 }
 
-herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_attr_specific_args_t* args,
-                hid_t transfer, void** request) {
+herr_t attribute_specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_attr_specific_args_t* args,
+                          hid_t transfer, void** request) {
   return h5::guarded("attr_specific", [&] {
     Object& location = current(wrapper);
     const auto native = [&] { return forward<H5VLattr_specific>(wrapper, place, args, transfer, request); };
@@ -92,7 +92,7 @@ herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_attr_specifi
   });
 }
 
-herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
+herr_t attribute_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
   // The only native one is the old form of iteration.
   return iterating(as_it_is(wrapper),
                    [&] { return forward<H5VLattr_optional>(wrapper, args, transfer, request); });
@@ -104,10 +104,10 @@ void set_attribute_callbacks(H5VL_class_t& cls) {
   cls.attr_cls = {.create = create_attribute,
                   .open = open_attribute,
                   .read = forward<H5VLattr_read>,
-                  .write = write,
+                  .write = attribute_write,
                   .get = forward<H5VLattr_get>,
-                  .specific = specific,
-                  .optional = optional,
+                  .specific = attribute_specific,
+                  .optional = attribute_optional,
                   .close = close_object};
 }
 

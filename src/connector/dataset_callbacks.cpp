@@ -149,8 +149,8 @@ void apply_write_rule(Object& object) {
     after_writing(*stream, object.variable);
 }
 
-herr_t write(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spaces[], hid_t file_spaces[],
-             hid_t transfer, const void* buffers[], void** /*request*/) {
+herr_t dataset_write(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spaces[],
+                     hid_t file_spaces[], hid_t transfer, const void* buffers[], void** /*request*/) {
   return h5::guarded("dataset_write", [&] {
     std::size_t unstored = 0;
     for (void* wrapper : std::span(wrappers, count)) {
@@ -203,7 +203,7 @@ herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* 
   return 0;
 }
 
-herr_t specific(void* wrapper, H5VL_dataset_specific_args_t* args, hid_t transfer, void** request) {
+herr_t dataset_specific(void* wrapper, H5VL_dataset_specific_args_t* args, hid_t transfer, void** request) {
   return h5::guarded("dataset_specific", [&] {
     if (args->op_type == H5VL_DATASET_REFRESH && refresh_file(wrapper)) return 0;
     Object& object = current(wrapper);
@@ -215,7 +215,7 @@ herr_t specific(void* wrapper, H5VL_dataset_specific_args_t* args, hid_t transfe
   });
 }
 
-herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
+herr_t dataset_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
   return h5::guarded("dataset_optional", [&] {
     Object& object = current(wrapper);
     const auto native = [&] { return forward<H5VLdataset_optional>(wrapper, args, transfer, request); };
@@ -250,10 +250,10 @@ void set_dataset_callbacks(H5VL_class_t& cls) {
   cls.dataset_cls = {.create = create_dataset,
                      .open = forward_open<H5VLdataset_open, H5I_DATASET>,
                      .read = read,
-                     .write = write,
+                     .write = dataset_write,
                      .get = forward<H5VLdataset_get>,
-                     .specific = specific,
-                     .optional = optional,
+                     .specific = dataset_specific,
+                     .optional = dataset_optional,
                      .close = close_object};
 }
 

@@ -35,7 +35,7 @@ herr_t list_objects(const Object& object, H5VL_file_get_args_t* args, hid_t tran
   return 0;
 }
 
-herr_t get(void* wrapper, H5VL_file_get_args_t* args, hid_t transfer, void** request) {
+herr_t file_get(void* wrapper, H5VL_file_get_args_t* args, hid_t transfer, void** request) {
   return h5::guarded("file_get", [&] {
     if (is_bare_file(wrapper)) return call_under<H5VLfile_get>(bare_file(wrapper), args, transfer, nullptr);
     const bool lists = args->op_type == H5VL_FILE_GET_OBJ_COUNT || args->op_type == H5VL_FILE_GET_OBJ_IDS;
@@ -83,7 +83,7 @@ bool is_flushed_by_commit(Object& object) {
          !file.stream->medium()->is_linked && stream_of(object) == file.stream.get();
 }
 
-herr_t specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, void** /*request*/) {
+herr_t file_specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t transfer, void** /*request*/) {
   return h5::guarded("file_specific", [&] {
     if (args->op_type == H5VL_FILE_IS_ACCESSIBLE || args->op_type == H5VL_FILE_DELETE)
       return by_name(*args, transfer);
@@ -116,7 +116,7 @@ herr_t finish_opening(const Object& object, H5VL_optional_args_t* args, hid_t tr
   return result;
 }
 
-herr_t optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
+herr_t file_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
   return h5::guarded("file_optional", [&] {
     Object& object = current(wrapper);
     if (const auto operation = operation_numbered(args->op_type)) {
@@ -196,9 +196,9 @@ void set_file_callbacks(H5VL_class_t& cls) {
     return h5::guarded("file_open",
                        [&]() -> void* { return open_file(name, flags, H5I_INVALID_HID, access, transfer); });
   };
-  cls.file_cls.get = get;
-  cls.file_cls.specific = specific;
-  cls.file_cls.optional = optional;
+  cls.file_cls.get = file_get;
+  cls.file_cls.specific = file_specific;
+  cls.file_cls.optional = file_optional;
   cls.file_cls.close = close;
 }
 

@@ -6,14 +6,15 @@
 namespace volstream::connector {
 namespace {
 
-constexpr const char* kInspecting = "cannot inspect the file";
+constexpr const char* kInspectingFile = "cannot inspect the file";
 // H5Dflush costs about as much as H5Fflush on a tiny file, and as H5Fflush spends on this many open datasets,
 // or on this many entries of the metadata cache.
 constexpr std::size_t kHandlesPerFlush = 8;
 constexpr std::size_t kEntriesPerFlush = 128;
 
 void get(const Under& file, H5VL_file_get_args_t& args) {
-  h5::check(H5VLfile_get(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr), kInspecting);
+  h5::check(H5VLfile_get(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
+            kInspectingFile);
 }
 
 // Not if a write also changes what belongs to no dataset (pages, stored free space or shared messages), or if
@@ -21,18 +22,18 @@ void get(const Under& file, H5VL_file_get_args_t& args) {
 bool is_simple(const Under& file) {
   H5VL_file_get_args_t args{.op_type = H5VL_FILE_GET_FCPL, .args = {}};
   get(file, args);
-  const h5::Id creation(args.args.get_fcpl.fcpl_id, kInspecting);
+  const h5::Id creation(args.args.get_fcpl.fcpl_id, kInspectingFile);
   args = {.op_type = H5VL_FILE_GET_FAPL, .args = {}};
   get(file, args);
-  const h5::Id access(args.args.get_fapl.fapl_id, kInspecting);
+  const h5::Id access(args.args.get_fapl.fapl_id, kInspectingFile);
 
   H5F_fspace_strategy_t strategy{};
   hbool_t persists = false;
   unsigned shared_indexes = 0;
   H5F_flush_cb_t on_flush = nullptr;
-  h5::check(H5Pget_file_space_strategy(creation, &strategy, &persists, nullptr), kInspecting);
-  h5::check(H5Pget_shared_mesg_nindexes(creation, &shared_indexes), kInspecting);
-  h5::check(H5Pget_object_flush_cb(access, &on_flush, nullptr), kInspecting);
+  h5::check(H5Pget_file_space_strategy(creation, &strategy, &persists, nullptr), kInspectingFile);
+  h5::check(H5Pget_shared_mesg_nindexes(creation, &shared_indexes), kInspectingFile);
+  h5::check(H5Pget_object_flush_cb(access, &on_flush, nullptr), kInspectingFile);
   return strategy != H5F_FSPACE_STRATEGY_PAGE && !persists && shared_indexes == 0 && on_flush == nullptr;
 }
 
@@ -46,7 +47,7 @@ bool is_in_swmr_mode(const Under& file) {
 void ask(const Under& file, int operation, H5VL_native_file_optional_args_t native) {
   H5VL_optional_args_t args{.op_type = operation, .args = &native};
   h5::check(H5VLfile_optional(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
-            kInspecting);
+            kInspectingFile);
 }
 
 std::uint64_t end_of_allocation(const Under& file) {

@@ -50,8 +50,8 @@ herr_t relink(void* source, const H5VL_loc_params_t* from, void* destination, co
   });
 }
 
-herr_t specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_link_specific_args_t* args,
-                hid_t transfer, void** request) {
+herr_t link_specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_link_specific_args_t* args,
+                     hid_t transfer, void** request) {
   return h5::guarded("link_specific", [&] {
     const auto native = [&] { return forward<H5VLlink_specific>(wrapper, place, args, transfer, request); };
     if (args->op_type == H5VL_LINK_ITER) return iterating(current(wrapper), native);
@@ -68,7 +68,7 @@ void set_link_callbacks(H5VL_class_t& cls) {
                   .copy = relink<H5VLlink_copy, true>,
                   .move = relink<H5VLlink_move, false>,
                   .get = forward<H5VLlink_get>,
-                  .specific = specific,
+                  .specific = link_specific,
                   .optional = forward<H5VLlink_optional>};
 }
 

@@ -123,7 +123,7 @@ herr_t copy_object(void* source, const H5VL_loc_params_t* from, const char* sour
   });
 }
 
-herr_t get_object(void* wrapper, const H5VL_loc_params_t* place, H5VL_object_get_args_t* args, hid_t transfer,
+herr_t object_get(void* wrapper, const H5VL_loc_params_t* place, H5VL_object_get_args_t* args, hid_t transfer,
                   void** request) {
   if (is_bare_file(wrapper))
     return call_under<H5VLobject_get>(bare_file(wrapper), place, args, transfer, nullptr);
@@ -177,7 +177,7 @@ void set_object_callbacks(H5VL_class_t& cls) {
                       .close = close_object};
   cls.object_cls = {.open = open_object,
                     .copy = copy_object,
-                    .get = get_object,
+                    .get = object_get,
                     .specific = object_specific,
                     .optional = object_optional};
 }

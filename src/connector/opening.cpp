@@ -10,8 +10,6 @@
 namespace volstream::connector {
 namespace {
 
-constexpr const char* kReadingList = "cannot read the file access list";
-
 // HDF5 says only that a marked file is truncated.
 void explain_mark(const std::string& path) {
   std::unique_ptr<store::File> file;

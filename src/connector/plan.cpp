@@ -6,8 +6,8 @@
 #include "driver/driver.hpp"
 #include "driver/sharing.hpp"
 #include "driver/superblock.hpp"
-#include "store/identity.hpp"
 #include "remote/remote_file.hpp"
+#include "store/identity.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -15,7 +15,6 @@ namespace {
 using Mode = store::Writer::Mode;
 using store::Access;
 
-constexpr const char* kReadingList = "cannot read the file access list";
 // How long a reader tries again if a writer that came or went may be why it failed.
 constexpr std::uint64_t kRacingWriterMs = 1000;
 

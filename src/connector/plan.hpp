@@ -6,6 +6,8 @@
 
 namespace volstream::connector {
 
+inline constexpr const char* kReadingList = "cannot read the file access list";
+
 // With no medium, the file is left to the driver that the application chose.
 struct Plan {
   std::shared_ptr<driver::Medium> medium;

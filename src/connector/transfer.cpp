@@ -6,20 +6,22 @@ namespace volstream::connector {
 namespace {
 
 constexpr std::size_t kConversionBytes = 256 << 10;
-constexpr const char* kInspecting = "cannot inspect the arguments of a write";
+constexpr const char* kInspectingWrite = "cannot inspect the arguments of a write";
 
 // Whether writing `from` sets every member of `to`.
 bool sets_every_member(hid_t from, hid_t to) {
   const H5T_class_t type_class = H5Tget_class(to);
   if (type_class != H5Tget_class(from)) return true;
   if (type_class == H5T_ARRAY) {
-    return sets_every_member(h5::Id(H5Tget_super(from), kInspecting), h5::Id(H5Tget_super(to), kInspecting));
+    return sets_every_member(h5::Id(H5Tget_super(from), kInspectingWrite),
+                             h5::Id(H5Tget_super(to), kInspectingWrite));
   }
   const h5::Quiet quiet;
   for (int member = type_class == H5T_COMPOUND ? H5Tget_nmembers(to) : 0; member-- > 0;) {
     const int source = H5Tget_member_index(from, h5::member_name(to, unsigned(member)).c_str());
-    if (source < 0 || !sets_every_member(h5::Id(H5Tget_member_type(from, unsigned(source)), kInspecting),
-                                         h5::Id(H5Tget_member_type(to, unsigned(member)), kInspecting))) {
+    if (source < 0 ||
+        !sets_every_member(h5::Id(H5Tget_member_type(from, unsigned(source)), kInspectingWrite),
+                           h5::Id(H5Tget_member_type(to, unsigned(member)), kInspectingWrite))) {
       return false;
     }
   }
@@ -61,7 +63,8 @@ void Written::find_region(h5::RegionBuffer& regions, bool validate) {
 
 void Written::check_memory() const {
   if (transfer_.memory_space != H5S_ALL && transfer_.memory_space != H5S_BLOCK) {
-    const auto selected = std::size_t(h5::check(H5Sget_select_npoints(transfer_.memory_space), kInspecting));
+    const auto selected =
+        std::size_t(h5::check(H5Sget_select_npoints(transfer_.memory_space), kInspectingWrite));
     if (selected != elements_) {
       fail(Fault::kArgument, "the write selects ", selected, " elements in memory and ", elements_,
            " in the dataset");

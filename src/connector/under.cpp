@@ -40,12 +40,12 @@ h5::Id attribute_id(const Under& attribute, H5VL_attr_get_t what) {
   return h5::Id(args.args.get_type.type_id, kInspecting);
 }
 
-herr_t get_object(const Under& under, const H5VL_loc_params_t& place, H5VL_object_get_args_t args) {
+herr_t ask_object(const Under& under, const H5VL_loc_params_t& place, H5VL_object_get_args_t args) {
   return H5VLobject_get(under.object, &place, under.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr);
 }
 
 herr_t get_info(const Under& under, const H5VL_loc_params_t& place, H5O_info2_t& info) {
-  return get_object(under, place,
+  return ask_object(under, place,
                     {.op_type = H5VL_OBJECT_GET_INFO, .args = {.get_info = {H5O_INFO_BASIC, &info}}});
 }
 
@@ -85,7 +85,7 @@ std::optional<H5O_info2_t> Under::info_at(const H5VL_loc_params_t& place) const 
 
 std::string Under::path() const {
   return tidy_path(read_name([&](char* buffer, std::size_t size, std::size_t* length) {
-    return get_object(*this, self(),
+    return ask_object(*this, self(),
                       {.op_type = H5VL_OBJECT_GET_NAME, .args = {.get_name = {size, buffer, length}}});
   }));
 }
@@ -117,7 +117,7 @@ bool Under::has_attribute(const H5VL_loc_params_t& place, const char* name) cons
 
 void* Under::file() const {
   void* found = nullptr;
-  h5::check(get_object(*this, self(), {.op_type = H5VL_OBJECT_GET_FILE, .args = {.get_file = {&found}}}),
+  h5::check(ask_object(*this, self(), {.op_type = H5VL_OBJECT_GET_FILE, .args = {.get_file = {&found}}}),
             kInspecting);
   return found;
 }

@@ -5,7 +5,7 @@ namespace {
 
 using manifest::Coordinates;
 
-constexpr const char* kInspecting = "cannot inspect a dataspace";
+constexpr const char* kInspectingSpace = "cannot inspect a dataspace";
 constexpr const char* kSelecting = "cannot select from a dataset";
 // Shorter runs are read as points, many to a call.
 constexpr Index kLongRun = 64;
@@ -14,11 +14,11 @@ constexpr std::size_t kPointsPerRead = 1 << 16;
 }  // namespace
 
 Extent Extent::of(hid_t space) {
-  const auto rank = std::size_t(check(H5Sget_simple_extent_ndims(space), kInspecting));
+  const auto rank = std::size_t(check(H5Sget_simple_extent_ndims(space), kInspectingSpace));
   Extent extent{.is_null = H5Sget_simple_extent_type(space) == H5S_NULL,
                 .dims = std::vector<Index>(rank),
                 .max_dims = std::vector<Index>(rank)};
-  check(H5Sget_simple_extent_dims(space, extent.dims.data(), extent.max_dims.data()), kInspecting);
+  check(H5Sget_simple_extent_dims(space, extent.dims.data(), extent.max_dims.data()), kInspectingSpace);
   return extent;
 }
 
@@ -50,9 +50,9 @@ Region RegionBuffer::whole(Indices dims) {
 }
 
 std::optional<Region> RegionBuffer::selection_of(hid_t space) {
-  const auto elements = Index(check(H5Sget_select_npoints(space), kInspecting));
+  const auto elements = Index(check(H5Sget_select_npoints(space), kInspectingSpace));
   if (elements == 0) return std::nullopt;
-  const auto rank = std::size_t(check(H5Sget_simple_extent_ndims(space), kInspecting));
+  const auto rank = std::size_t(check(H5Sget_simple_extent_ndims(space), kInspectingSpace));
   if (rank == 0) return Region{};
 
   // The bounds, unlike a hyperslab's own start, include what H5Soffset_simple set.
@@ -70,10 +70,11 @@ std::optional<Region> RegionBuffer::selection_of(hid_t space) {
     return Region{.kind = Region::Kind::kBox, .rank = rank, .numbers = {numbers_.data(), 2 * rank}};
   }
 
-  if (check(H5Sis_regular_hyperslab(space), kInspecting) == 0) return runs_of(space);
+  if (check(H5Sis_regular_hyperslab(space), kInspectingSpace) == 0) return runs_of(space);
   const auto stride = std::span(numbers_).subspan(2 * rank, rank);
   Coordinates block{};
-  check(H5Sget_regular_hyperslab(space, nullptr, stride.data(), count.data(), block.data()), kInspecting);
+  check(H5Sget_regular_hyperslab(space, nullptr, stride.data(), count.data(), block.data()),
+        kInspectingSpace);
   for (std::size_t axis = 0; axis < rank; ++axis) {
     if (count[axis] == 1 || stride[axis] == block[axis]) {
       count[axis] *= block[axis];
@@ -87,10 +88,10 @@ std::optional<Region> RegionBuffer::selection_of(hid_t space) {
 
 Region RegionBuffer::runs_of(hid_t space) {
   const std::vector<Index> dims = Extent::of(space).dims;
-  if (check(H5Sselect_valid(space), kInspecting) == 0) {
+  if (check(H5Sselect_valid(space), kInspectingSpace) == 0) {
     fail(Fault::kArgument, "the selection is not within its dataspace's extent ", describe(dims));
   }
-  const Id iterator(H5Ssel_iter_create(space, 1, 0), kInspecting);
+  const Id iterator(H5Ssel_iter_create(space, 1, 0), kInspectingSpace);
   manifest::RunList& runs = runs_.emplace(dims.size());
   constexpr std::size_t kBatch = 1024;
   std::vector<hsize_t> offsets(kBatch);
@@ -101,7 +102,7 @@ Region RegionBuffer::runs_of(hid_t space) {
     std::size_t elements = 0;
     check(H5Ssel_iter_get_seq_list(iterator, kBatch, left, &sequences, &elements, offsets.data(),
                                    lengths.data()),
-          kInspecting);
+          kInspectingSpace);
     left -= elements;
     for (std::size_t sequence = 0; sequence < sequences; ++sequence) {
       // A sequence may go on across the end of a row.
@@ -120,7 +121,7 @@ Region RegionBuffer::runs_of(hid_t space) {
 }
 
 void read_region(hid_t dataset, hid_t type, std::size_t element_size, const Region& region, std::byte* out) {
-  const Id space(H5Dget_space(dataset), kInspecting);
+  const Id space(H5Dget_space(dataset), kInspectingSpace);
   const auto read = [&](hid_t memory, Index elements) {
     check(H5Dread(dataset, type, memory, space, H5P_DEFAULT, out), "cannot read a dataset");
     out += elements * element_size;

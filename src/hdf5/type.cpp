@@ -7,13 +7,13 @@ namespace {
 
 constexpr std::size_t kMaxCachedTypes = 4096;
 constexpr std::size_t kHeapAlignment = alignof(std::max_align_t);
-constexpr const char* kInspecting = "cannot inspect a datatype";
+constexpr const char* kInspectingType = "cannot inspect a datatype";
 
 Bytes encode(hid_t type) {
   std::size_t size = 0;
-  check(H5Tencode(type, nullptr, &size), kInspecting);
+  check(H5Tencode(type, nullptr, &size), kInspectingType);
   Bytes bytes(size);
-  check(H5Tencode(type, bytes.data(), &size), kInspecting);
+  check(H5Tencode(type, bytes.data(), &size), kInspectingType);
   return bytes;
 }
 
@@ -86,15 +86,15 @@ hid_t native_type(Number number) {
 
 std::string member_name(hid_t type, unsigned index) {
   const std::unique_ptr<char, decltype(&H5free_memory)> name(
-      check(H5Tget_member_name(type, index), kInspecting), H5free_memory);
+      check(H5Tget_member_name(type, index), kInspectingType), H5free_memory);
   return name.get();
 }
 
 bool is_complex_pair(hid_t compound) {
   if (H5Tget_nmembers(compound) != 2 || member_name(compound, 0) != "r" || member_name(compound, 1) != "i")
     return false;
-  const Id real(H5Tget_member_type(compound, 0), kInspecting);
-  const Id imaginary(H5Tget_member_type(compound, 1), kInspecting);
+  const Id real(H5Tget_member_type(compound, 0), kInspectingType);
+  const Id imaginary(H5Tget_member_type(compound, 1), kInspectingType);
   const std::size_t size = H5Tget_size(real);
   return H5Tget_class(real) == H5T_FLOAT && H5Tequal(real, imaginary) > 0 && size >= 4 &&
          H5Tget_member_offset(compound, 0) == 0 && H5Tget_size(compound) == 2 * size;
@@ -117,22 +117,23 @@ PointerLayout Type::scan(hid_t type) {
   const auto include = [&](const PointerLayout& inner, std::size_t offset) {
     for (const auto& field : inner.fields) layout.fields.push_back({offset + field.offset, field.items});
   };
-  switch (check(H5Tget_class(type), kInspecting)) {
+  switch (check(H5Tget_class(type), kInspectingType)) {
     case H5T_STRING:
       if (H5Tis_variable_str(type) > 0) layout.fields.push_back({0, nullptr});
       break;
     case H5T_VLEN:
       layout.fields.push_back(
-          {0, std::make_shared<PointerLayout>(scan(Id(H5Tget_super(type), kInspecting)))});
+          {0, std::make_shared<PointerLayout>(scan(Id(H5Tget_super(type), kInspectingType)))});
       break;
     case H5T_ARRAY: {
-      const PointerLayout item = scan(Id(H5Tget_super(type), kInspecting));
+      const PointerLayout item = scan(Id(H5Tget_super(type), kInspectingType));
       for (std::size_t at = 0; at < layout.size && !item.fields.empty(); at += item.size) include(item, at);
       break;
     }
     case H5T_COMPOUND:
-      for (unsigned member = 0; member < unsigned(check(H5Tget_nmembers(type), kInspecting)); ++member) {
-        include(scan(Id(H5Tget_member_type(type, member), kInspecting)), H5Tget_member_offset(type, member));
+      for (unsigned member = 0; member < unsigned(check(H5Tget_nmembers(type), kInspectingType)); ++member) {
+        include(scan(Id(H5Tget_member_type(type, member), kInspectingType)),
+                H5Tget_member_offset(type, member));
       }
       break;
     case H5T_REFERENCE:

@@ -88,10 +88,10 @@ void greet(Handshake& handshake, const Address& relay, std::uint64_t session) {
   handshake.read(std::as_writable_bytes(std::span(&greeting, 1)));
   if (greeting.magic != Greeting().magic || greeting.refusal_bytes > kMaxReasonBytes)
     fail(Fault::kUnsupported, "what answers at '", relay.text(), "' is not a vol-stream relay");
-  Bytes reason(greeting.refusal_bytes);
-  if (reason.empty()) return;
-  handshake.read(reason);
-  fail(Fault::kState, "the relay of '", relay.text(), "' refused this reader: ", text_of(reason));
+  if (greeting.refusal_bytes == 0) return;
+  std::string reason(greeting.refusal_bytes, '\0');
+  handshake.read(std::as_writable_bytes(std::span(reason)));
+  fail(Fault::kState, "the relay of '", relay.text(), "' refused this reader: ", reason);
 }
 
 std::unique_ptr<Connection> say_hello(Handshake& handshake, const Address& relay) {
