@@ -36,7 +36,7 @@ def _program(bench: Bench, kind: str) -> Command:
 
 def _run(bench: Bench, program: Command, arguments: Command, sync: str | None) -> Times:
     """With no `sync`, natively."""
-    launcher = [bench.launcher.binary.with_name("h5stream"), "run", "--"] if sync else []
+    launcher: Command = [bench.launcher.binary.with_name("h5stream"), "run", "--"] if sync else []
     with TemporaryDirectory(dir=bench.launcher.scratch) as folder:
         output = subprocess.check_output(
             [*launcher, *program, Path(folder, "run.h5"), *arguments],

@@ -95,7 +95,8 @@ std::shared_ptr<Medium> open_linked_file(const std::string& name, bool writable,
   if (auto medium = find_offered(name, writable)) return medium;
   // HDF5 refreshes such a file by itself, which would never move a snapshot on.
   if (auto snapshot = writable ? nullptr : open_newest_commit(real_path(name));
-      snapshot && !(follows_swmr && snapshot->head().writes_through() && snapshot->writer_state() == store::WriterState::kLive))
+      snapshot && !(follows_swmr && snapshot->head().writes_through() &&
+                    snapshot->writer_state() == store::WriterState::kLive))
     return std::make_shared<SnapshotMedium>(std::move(snapshot));
   auto medium = PlainMedium::open(name, writable ? store::Access::kWrite : store::Access::kRead);
   if (writable) medium->keep_time_if_unchanged();

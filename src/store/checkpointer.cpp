@@ -94,7 +94,8 @@ void Checkpointer::create() {
 
 void Checkpointer::publish(Head head) {
   const FileStatus status = file_.status();
-  head.writer = {.host = folder_.options().host, .process = std::uint64_t(::getpid()),
+  head.writer = {.host = folder_.options().host,
+                 .process = std::uint64_t(::getpid()),
                  .device = status.device,
                  .inode = status.inode,
                  .seen_ns = folder_.options().now_ns(),

@@ -94,7 +94,9 @@ void Ledger::prove_base(const Head& head) {
   }
   redone.for_each_redone([&](Range range, const Source& source) {
     for_each_outside(range, goal.unhashed, [&](Range hashed) {
-      const auto journaled = [&](std::uint64_t address, MutableSpan out) { source.read(folder_, address, out); };
+      const auto journaled = [&](std::uint64_t address, MutableSpan out) {
+        source.read(folder_, address, out);
+      };
       if (source.payload) add(hashed, journaled);
       written.for_each(hashed, [&](Range replaced) {
         for_each_blob_sized(replaced, [&](Range part) { add(part, original); });

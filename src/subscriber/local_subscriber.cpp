@@ -1,7 +1,7 @@
 #include "subscriber/local_subscriber.hpp"
 
-#include "store/records.hpp"
 #include "store/presence.hpp"
+#include "store/records.hpp"
 
 namespace volstream::subscriber {
 namespace {
@@ -55,7 +55,8 @@ LocalSubscriber::Attempt LocalSubscriber::try_attach() {
       throw;
     }
     // A writer on another host changes the file all the time, and cannot be found.
-    if (raced() && !(history && !address && !arena::find_writer(path_) && history->writer_state() == WriterState::kLive))
+    if (raced() &&
+        !(history && !address && !arena::find_writer(path_) && history->writer_state() == WriterState::kLive))
       return Attempt::kRaced;
     if (!history) return Attempt::kAbsent;
   } else if (!live) {
