@@ -218,6 +218,9 @@ class Reader {
     return call().sleep([](Core& core) { return core.subscriber->steps(); });
   }
 
+  // As far as is known without a look.
+  bool has_ended() { return call().core().subscriber->ended(); }
+
   std::uint64_t position() { return call().core().subscriber->place().step; }
 
  private:
@@ -298,6 +301,7 @@ void bind_reader(nb::module_& module) {
       .def("get", &Reader::get)
       .def("state", &Reader::state)
       .def("at_end", &Reader::at_end)
+      .def("has_ended", &Reader::has_ended)
       .def("steps", &Reader::steps)
       .def("position", &Reader::position)
       .def("close", &Reader::close);

@@ -42,7 +42,7 @@ class File:
     def schema(self, timeout_ms: float | None = 10000) -> dict[str, Var]:
         """Every dataset and attribute of the newest step. Waits for the first, or raises TimedOut."""
         if not self._core.wait_for_first_step(milliseconds(timeout_ms)):
-            raise TimedOut(errno.ETIMEDOUT, f"{self.path!r} had no step within {timeout_ms} ms")
+            raise TimedOut(errno.ETIMEDOUT, f"{self.path!r} showed no step within {timeout_ms} ms")
         return {
             path: Var(path, dtype, shape, is_attr) for path, dtype, shape, _, is_attr in self._core.schema()
         }
@@ -248,7 +248,7 @@ class File:
                 raise ValueError(f"{path!r} was expected to have the shape {wanted_shape}, but has {shape}")
 
     def _warn_of_crash(self) -> None:
-        if not self._warned and not self._closed and self._core.at_end() and self.state == "crashed":
+        if not self._warned and not self._closed and self._core.has_ended() and self.state == "crashed":
             self._warned = True
             warnings.warn(f"the writer of {self.path!r} died without closing it", CrashWarning, stacklevel=3)
 

@@ -62,9 +62,7 @@ void Connection::beat() try {
   while (!stopping_.wait_for(lock, kBeatInterval, [&] { return is_stopping_; })) {
     if (!may_beat_ || is_inside_frame_) continue;
     if (out_.size() == 0) add_header(Verb::kBeat, 0);
-    ByteSpan nothing;
-    write_some(nothing);
-    open_link().flush();
+    push_queued();
   }
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the user's next call meets the same
 }
@@ -91,6 +89,17 @@ void Connection::send(Verb verb, std::span<const ByteSpan> parts) {
     }
   }
   is_inside_frame_ = false;
+}
+
+void Connection::push() {
+  const Lock lock(mutex_);
+  push_queued();
+}
+
+void Connection::push_queued() {
+  ByteSpan nothing;
+  write_some(nothing);
+  open_link().flush();
 }
 
 void Connection::flush() {

@@ -44,6 +44,8 @@ class Connection {
   void queue(Verb verb, ByteSpan body = {});
   // The same for a body in parts, except that large ones are sent now, from where they are.
   void send(Verb verb, std::span<const ByteSpan> parts);
+  // Sends what the link takes without waiting. The rest goes with the next flush or beat.
+  void push();
   // Returns once the link has everything. What arrives meanwhile is kept.
   void flush();
   // Sends a last frame, and waits a moment for the peer to close. Any thread may call it, and later calls
@@ -62,6 +64,7 @@ class Connection {
   void add_header(Verb verb, std::uint64_t size);
   // Hands the link what it takes of the queue, and then of `more`. False if it took nothing.
   bool write_some(ByteSpan& more);
+  void push_queued();
   void write_all(Lock& lock, ByteSpan more);
   [[nodiscard]] Link& open_link() const;
   std::size_t read_some(MutableSpan out);

@@ -12,12 +12,18 @@ class Handshake {
  public:
   explicit Handshake(const Fd& fd, int stop = -1)
       : socket_(std::make_unique<SocketLink>(fd)),
-        own_host_(socket_->own_host()),
-        peer_host_(socket_->peer_host()),
+        own_(socket_->own_end()),
+        peer_(socket_->peer_end()),
         stop_(stop) {}
 
-  [[nodiscard]] const std::string& own_host() const { return own_host_; }
-  [[nodiscard]] const std::string& peer_host() const { return peer_host_; }
+  [[nodiscard]] const std::string& own_host() const { return own_.host; }
+  [[nodiscard]] const std::string& peer_host() const { return peer_.host; }
+
+  // The two ends have the same only if nothing stands between them.
+  [[nodiscard]] std::string route(bool as_client) const {
+    const auto& [client, relay] = as_client ? std::tie(own_, peer_) : std::tie(peer_, own_);
+    return concat(client.host, ' ', client.port, ' ', relay.host, ' ', relay.port);
+  }
 
   // A new socket has room for a greeting.
   void write(ByteSpan bytes) { socket_->write(bytes, {}); }
@@ -53,7 +59,7 @@ class Handshake {
   std::unique_ptr<Connection> finish(bool as_client, bool encrypts, std::unique_ptr<Fabric> fabric,
                                      ByteSpan peer) {
     if (fabric) {
-      fabric->connect(peer, peer_host_, std::move(tls_->below));
+      fabric->connect(peer, peer_.host, std::move(tls_->below));
       tls_->below = std::move(fabric);
     }
     if (!encrypts) connection_->link() = std::exchange(tls_->below, nullptr);
@@ -74,8 +80,8 @@ class Handshake {
   }
 
   std::unique_ptr<SocketLink> socket_;
-  std::string own_host_;
-  std::string peer_host_;
+  SocketLink::End own_;
+  SocketLink::End peer_;
   int stop_;
   Deadline deadline_ = Deadline::after_ms(kHandshakeMs);
   Tls* tls_ = nullptr;
@@ -99,7 +105,7 @@ std::unique_ptr<Connection> say_hello(Handshake& handshake, const Address& relay
       relay.provider().empty() ? nullptr : fabric_module().open(relay.provider(), handshake.own_host());
   Encoder hello;
   hello.varint(relay.scheme == "tls" ? 1 : 0);
-  hello.varint(is_loopback(handshake.peer_host()) ? 0 : 1);
+  hello.text(handshake.route(true));
   hello.text(relay.provider());
   hello.counted(fabric ? fabric->address() : Bytes{});
   handshake.send(Verb::kHello, hello);
@@ -157,9 +163,9 @@ Admission admit(Fd socket, const Address& relay, std::span<const std::string> to
   if (hello.verb != Verb::kHello) Decoder::malformed();
   Decoder in(hello.body);
   const bool is_demanded = in.at_most(1) == 1 || relay.scheme == "tls";
-  // Through a forwarder, only one of the two ends may see that the connection leaves its host.
-  const bool leaves_host = in.at_most(1) == 1 || !is_loopback(handshake.peer_host());
-  const bool encrypts = is_demanded || (leaves_host && encrypts_beyond_loopback());
+  // A forwarder may cross a network, or be another user's and take the session over once it is in the clear.
+  const bool is_private = in.text() == handshake.route(false) && is_loopback(handshake.peer_host());
+  const bool encrypts = is_demanded || (!is_private && encrypts_beyond_loopback());
   const std::string_view provider = in.text();
   Encoder answer;
   std::unique_ptr<Fabric> fabric;

@@ -14,20 +14,22 @@ std::size_t transferred(ssize_t result) {
 }
 
 template <class Ask>
-std::string host_of(const Fd& fd, Ask ask) {
+SocketLink::End end_of(const Fd& fd, Ask ask) {
   sockaddr_storage address{};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
   if (ask(fd.get(), generic, &size) != 0 ||
-      ::getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0)
+      ::getnameinfo(generic, size, host.data(), host.size(), port.data(), port.size(),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
     throw Lost(ENOTCONN, "the connection broke");
   // That is how an IPv4 peer looks to a socket that listens on IPv6.
   constexpr std::string_view kMapped = "::ffff:";
-  const std::string_view text = host.data();
-  return std::string(text.starts_with(kMapped) && text.find('.') != std::string_view::npos
-                         ? text.substr(kMapped.size())
-                         : text);
+  std::string_view text = host.data();
+  if (text.starts_with(kMapped) && text.find('.') != std::string_view::npos)
+    text.remove_prefix(kMapped.size());
+  return {.host = std::string(text), .port = port.data()};
 }
 
 }  // namespace
@@ -52,7 +54,7 @@ std::size_t SocketLink::read(MutableSpan out) {
   return transferred(size);
 }
 
-std::string SocketLink::own_host() const { return host_of(fd_, ::getsockname); }
-std::string SocketLink::peer_host() const { return host_of(fd_, ::getpeername); }
+SocketLink::End SocketLink::own_end() const { return end_of(fd_, ::getsockname); }
+SocketLink::End SocketLink::peer_end() const { return end_of(fd_, ::getpeername); }
 
 }  // namespace volstream::net

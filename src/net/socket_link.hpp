@@ -18,8 +18,12 @@ class SocketLink final : public Link {
   }
 
   // As numbers.
-  [[nodiscard]] std::string own_host() const;
-  [[nodiscard]] std::string peer_host() const;
+  struct End {
+    std::string host;
+    std::string port;
+  };
+  [[nodiscard]] End own_end() const;
+  [[nodiscard]] End peer_end() const;
 
  private:
   Fd fd_;

@@ -17,6 +17,7 @@ class Catalog {
   // Lets another stream take its name, or with `forgets` drops it; unless it has been added again since.
   void end_stream(const std::string& name, const std::string& token, bool forgets);
 
+  [[nodiscard]] bool is_empty() const { return !folder_ && streams_.empty(); }
   [[nodiscard]] std::vector<std::string> tokens() const;
   // Keeps this process from ever opening a file that the token does not give.
   void confine_process(const std::string& token) const;

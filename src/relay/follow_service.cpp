@@ -62,14 +62,21 @@ void FollowService::arrange(Decoder& in, Encoder& answer) {
   const auto from_step = remote::decode_optional(in);
   std::vector<remote::Subscription> subscriptions = remote::decode_subscriptions(in, types_);
   for (const remote::Subscription& subscription : subscriptions) h5::check_filters(subscription.filters);
-  if (arrangement == Arrangement::kReplace || !place) subscriber_->forget_subscriptions();
-  remote::check_limits(subscriber_->subscriptions(), subscriptions, types_);
+  if (arrangement == Arrangement::kReplace || !place) {
+    subscriber_->forget_subscriptions();
+    held_ = {};
+  }
+  remote::EncodedSubscriptions added(subscriptions, types_);
+  held_.check_room(added);
   std::uint64_t first = 0;
   if (arrangement == Arrangement::kSubscribe) {
     first = subscriber_->subscribe(std::move(subscriptions), from_step);
+  } else if (arrangement == Arrangement::kRefine && subscriber_->has_joined()) {
+    for (remote::Subscription& subscription : subscriptions) subscriber_->replace(std::move(subscription));
   } else {
     subscriber_->resume(place, std::move(subscriptions));
   }
+  held_.add(std::move(added));
   told_stream_ = subscriber_->place().stream;
   remote::encode_place(answer, subscriber_->place());
   answer.varint(first);
@@ -115,9 +122,8 @@ bool FollowService::has_room() const {
 bool FollowService::send_steps(net::Connection& connection) try {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   if (!is_asked_ || !only_looks_) return is_asked_ && send_ready_steps(connection);
-  const bool is_at_end = subscriber_->is_at_end();
-  end_run(connection, is_at_end ? Verb::kEnd : Verb::kIdle,
-          is_at_end ? std::uint64_t(subscriber_->state()) : 1);
+  subscriber_->is_at_end();
+  end_run(connection, true);
   return false;
 } catch (const net::Lost&) {
   throw;
@@ -139,11 +145,8 @@ bool FollowService::send_ready_steps(net::Connection& connection) {
   }
   // A reader that may skip is sent only what is there when it asks, or it would get steps that are stale.
   const bool is_paced = subscriber_->lead() != arena::kNever;
-  if (subscriber_->ended()) {
-    end_run(connection, Verb::kEnd, std::uint64_t(subscriber_->state()));
-  } else if (is_polled_ || (is_paced && sent_in_run_ > 0)) {
-    end_run(connection, Verb::kIdle, is_polled_ && sent_in_run_ == 0 ? 1 : 0);
-  }
+  if (subscriber_->ended() || is_polled_ || (is_paced && sent_in_run_ > 0))
+    end_run(connection, is_polled_ && sent_in_run_ == 0);
   return false;
 }
 
@@ -167,10 +170,16 @@ std::size_t FollowService::send_step(net::Connection& connection, subscriber::St
   return bytes;
 }
 
-void FollowService::end_run(net::Connection& connection, Verb verb, std::uint64_t value) {
+void FollowService::end_run(net::Connection& connection, bool found_none) {
   Encoder out;
-  out.varint(value);
-  connection.queue(verb, out.bytes());
+  if (subscriber_->ended()) {
+    const remote::Place& place = subscriber_->place();
+    for (const std::uint64_t value : {std::uint64_t(subscriber_->state()), place.step, place.missed})
+      out.varint(value);
+  } else {
+    out.varint(found_none ? 1 : 0);
+  }
+  connection.queue(subscriber_->ended() ? Verb::kEnd : Verb::kIdle, out.bytes());
   is_asked_ = is_polled_ = false;
 }
 

@@ -3,6 +3,7 @@
 
 #include "net/connection.hpp"
 #include "remote/step_codec.hpp"
+#include "remote/subscription_codec.hpp"
 #include "subscriber/local_subscriber.hpp"
 
 namespace volstream::relay {
@@ -38,10 +39,12 @@ class FollowService {
   [[nodiscard]] bool has_room() const;
   bool send_ready_steps(net::Connection& connection);
   std::size_t send_step(net::Connection& connection, subscriber::Step& step);
-  void end_run(net::Connection& connection, net::Verb verb, std::uint64_t value);
+  // `found_none` is for a stream that has not ended.
+  void end_run(net::Connection& connection, bool found_none);
 
   std::unique_ptr<subscriber::LocalSubscriber> subscriber_;
   remote::TypeCodec types_{subscriber_->types()};
+  remote::EncodedSubscriptions held_;
   remote::StepEncoder encoder_{types_};
   std::uint64_t told_stream_ = 0;
 

@@ -169,22 +169,31 @@ class Server {
         fail(Fault::kUnsupported, "it speaks version ", net::kProtocolVersion, " of the protocol, not ",
              caller.greeting.version);
       const auto known = std::ranges::find(sessions_, caller.greeting.session, &Session::id);
-      if (known == sessions_.end()) return start_session(caller);
-      known->control->socket.send(arena::Verb::kRelay, {}, std::array{caller.socket.native_handle()});
+      if (known != sessions_.end()) {
+        known->control->socket.send(arena::Verb::kRelay, {}, std::array{caller.socket.native_handle()});
+      } else if (!catalog_.is_empty()) {  // or no token could be right yet, and the caller is to try again
+        start_session(caller);
+      }
     } catch (const Error& error) {
       asio::error_code ignored;
       caller.socket.send(asio::buffer(net::encode_greeting(error.what())), 0, ignored);
     }
   }
 
+  [[nodiscard]] std::size_t count(Presence presence) const {
+    return std::size_t(std::ranges::count(sessions_, presence, &Session::presence));
+  }
+
+  // Until those and the served ones are no more than `limit`. A session ends when its socket closes.
+  void end_oldest(Presence presence, std::size_t limit) {
+    while (count(presence) > 0 && count(presence) + count(Presence::kServed) > limit)
+      sessions_.erase(std::ranges::find(sessions_, presence, &Session::presence));
+  }
+
   void start_session(Caller& caller) {
-    if (sessions_.size() >= settings_.max_clients) {
-      // The oldest that is away, or else has proved nothing, ends when its socket closes.
-      const auto weakest = std::ranges::min_element(sessions_, {}, &Session::presence);
-      if (weakest->presence == Presence::kServed)
-        fail(Fault::kState, "it already has ", settings_.max_clients, " connections, which is the limit");
-      sessions_.erase(weakest);
-    }
+    if (count(Presence::kServed) >= settings_.max_clients)
+      fail(Fault::kState, "it already has ", settings_.max_clients, " connections, which is the limit");
+    end_oldest(Presence::kStranger, settings_.max_clients - 1);
     auto [ours, theirs] = arena::Socket::pair();
     const pid_t server = ::getpid();
     if (checked_call(::fork, "it cannot start a process") == 0)
@@ -197,6 +206,8 @@ class Server {
       for (arena::Packet packet; (result = session->control->socket.receive(packet)) == Result::kDone;)
         session->presence = Presence(packet.body.at(0));
       if (result == Result::kClosed) sessions_.erase(session);
+      // With no file, a session that is away is all that has its steps. Only a proved token takes its place.
+      end_oldest(Presence::kAway, settings_.max_clients);
       check_idle();
     });
     check_idle();

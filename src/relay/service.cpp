@@ -67,13 +67,16 @@ void Service::answer(Verb verb, Decoder& in, Encoder& answer) {
 
 void Service::follow(Decoder& in, Encoder& answer) {
   // One that has come back goes on with its subscriber, which with no file is all that has its steps.
-  if (const auto path = follower_ ? std::nullopt : catalog_.find(std::string(in.text()), token_)) {
+  const auto path = follower_ ? std::nullopt : catalog_.find(std::string(in.text()), token_);
+  if (path) {
     subscriber::Options options = remote::decode_options(in);
     options.is_relayed = true;
     auto subscriber = std::make_unique<subscriber::LocalSubscriber>(*path, std::move(options));
     if (subscriber->attach(Deadline::now())) follower_.emplace(std::move(subscriber));
   }
-  answer.varint(follower_ ? 1 : 0);
+  using remote::Finding;
+  answer.varint(
+      std::uint64_t(follower_ ? Finding::kFound : (path ? Finding::kNotYet : Finding::kNotOffered)));
   if (follower_) follower_->describe(answer);
 }
 

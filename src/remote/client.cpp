@@ -90,6 +90,7 @@ bool Client::dial(const Deadline& deadline) {
     auto result = std::make_unique<decltype(dialing_)::element_type>(task->get_future());
     start_quiet_thread([task] { (*task)(); }).detach();
     dialing_ = std::move(result);
+    is_last_dial_ = giving_up_ && giving_up_->passed();
   }
   while (dialing_->wait_for(deadline.remaining()) != std::future_status::ready) {
     if (deadline.passed()) return false;
@@ -112,10 +113,9 @@ bool Client::connect(const Deadline& deadline) {
       restore_();
       giving_up_.reset();
     } catch (const net::Lost& lost) {
-      const bool gives_up = giving_up_ && giving_up_->passed();
       drop();
       next_dial_ = Deadline::after_ms(kRedialMs);
-      if (!gives_up) continue;
+      if (!is_last_dial_) continue;
       giving_up_.reset();
       throw Error(Fault::kSystem,
                   concat("the relay of '", relay_.text(), "' has been out of reach for ", patience_ms_ / 1000,
@@ -151,9 +151,9 @@ net::Frame Client::exchange(Verb verb, const Encoder& body) {
   return answer;
 }
 
-net::Frame Client::request(Verb verb, const Encoder& body) {
+std::optional<net::Frame> Client::request(Verb verb, const Encoder& body, const Deadline& deadline) {
   for (int tries = 1;; ++tries) {
-    connect(Deadline::never());
+    if (!connect(deadline)) return std::nullopt;
     try {
       return exchange(verb, body);
     } catch (const net::Lost&) {

@@ -26,7 +26,11 @@ class Client {
 
   // The answer to a request, or the relay's error. exchange() tries once, and request() across reconnections.
   net::Frame exchange(net::Verb verb, const Encoder& body);
-  net::Frame request(net::Verb verb, const Encoder& body);
+  net::Frame request(net::Verb verb, const Encoder& body) {
+    return request(verb, body, Deadline::never()).value();
+  }
+  // Nothing if the relay is still out of reach at the deadline.
+  std::optional<net::Frame> request(net::Verb verb, const Encoder& body, const Deadline& deadline);
 
   // Null while there is none.
   [[nodiscard]] net::Connection* connection() const { return connection_.get(); }
@@ -52,6 +56,7 @@ class Client {
   std::shared_ptr<net::Connection> connection_;
   std::unique_ptr<std::future<std::unique_ptr<net::Connection>>> dialing_;
   std::optional<Deadline> giving_up_;  // set while the relay is out of reach
+  bool is_last_dial_ = false;          // it began after that had passed
   Deadline next_dial_ = Deadline::now();
 };
 

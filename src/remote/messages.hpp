@@ -10,11 +10,18 @@ using subscriber::Place;
 using subscriber::Subscription;
 using subscriber::WriterState;
 
+// What kFollow finds.
+enum class Finding : std::uint8_t {
+  kNotOffered,  // this session will never have it, though a later one may
+  kNotYet,
+  kFound,
+};
+
 // What kArrange does with its subscriptions.
 enum class Arrangement : std::uint8_t {
   kSubscribe,  // as Subscriber::subscribe
-  kAdd,        // adds them as they are
-  kReplace,    // the same, and forgets all others
+  kRefine,     // puts each in place of what applied to its path
+  kReplace,    // takes them as they are, and forgets all others
 };
 
 void encode_optional(Encoder& out, std::optional<std::uint64_t> value);
@@ -30,12 +37,6 @@ subscriber::Options decode_options(Decoder& in);
 
 void encode_place(Encoder& out, const Place& place);
 Place decode_place(Decoder& in);
-
-void encode_subscriptions(Encoder& out, std::span<const Subscription> subscriptions, TypeCodec& types);
-std::vector<Subscription> decode_subscriptions(Decoder& in, TypeCodec& types);
-// Throws Fault::kUnsupported if one reader may not have both. A later one replaces one with the same pattern.
-void check_limits(const subscriber::Subscriptions& held, std::span<const Subscription> added,
-                  TypeCodec& types);
 
 // One commit of a file, for the reads that follow.
 struct Version {

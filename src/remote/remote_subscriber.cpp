@@ -12,6 +12,9 @@ using net::Verb;
 constexpr auto kPollPatience = std::chrono::seconds(1);
 constexpr std::uint64_t kMaxAttachPauseMs = 100;
 
+// How long a call that can do without the relay tries to reconnect.
+Deadline briefly() { return Deadline::at(Clock::now() + kPollPatience); }
+
 Encoder of_number(std::uint64_t number) {
   Encoder out;
   out.varint(number);
@@ -24,7 +27,6 @@ RemoteSubscriber::RemoteSubscriber(const net::Address& address, std::vector<std:
                                    subscriber::Options options)
     : Subscriber(address.text(), std::move(options)),
       decoder_(subscriptions_, type_codec_, net::kMaxAnswerBytes),
-      all_subscriptions_(encoded({})),
       client_(address, std::move(tokens), options_.reopen, [this] { restore(); }) {
   client_.allocate = [pool = pool_](Frame& frame, std::size_t size) {
     auto memory = std::make_shared<subscriber::StepMemory>(pool);
@@ -35,11 +37,13 @@ RemoteSubscriber::RemoteSubscriber(const net::Address& address, std::vector<std:
 
 bool RemoteSubscriber::attach(const Deadline& deadline) {
   const bool waits = !deadline.passed();
+  Finding finding = Finding::kNotOffered;
   for (std::uint64_t pause_ms = 5;; pause_ms = std::min(2 * pause_ms, kMaxAttachPauseMs)) {
     try {
       // A session knows only the streams that its relay had when it began.
-      client_.start();
-      if (follow()) return true;
+      if (std::exchange(finding, Finding::kNotOffered) == Finding::kNotOffered) client_.start();
+      finding = follow();
+      if (finding == Finding::kFound) return true;
       if (deadline.passed()) return false;
     } catch (const net::Lost& lost) {
       if (deadline.passed())
@@ -51,27 +55,29 @@ bool RemoteSubscriber::attach(const Deadline& deadline) {
   }
 }
 
-bool RemoteSubscriber::follow() {
+Finding RemoteSubscriber::follow() {
   Encoder out;
   out.text(client_.relay().name);
   encode_options(out, options_);
   const Frame answer = client_.exchange(Verb::kFollow, out);
   Decoder in(answer.body);
-  if (in.at_most(1) == 0) return false;
+  const auto finding = Finding(in.at_most(std::uint64_t(Finding::kFound)));
+  if (finding != Finding::kFound) return finding;
   const auto stream = in.fixed<std::uint64_t>();
   if (!joined_) place_.stream = stream;
   options_.listening_since = decode_optional(in);
   last_state_ = decode_state(in);
-  return true;
+  return finding;
 }
 
 void RemoteSubscriber::restore() {
-  if (!follow()) {
+  was_cut_ = true;
+  if (follow() != Finding::kFound) {
     if (options_.reopen) throw net::Lost(ENOENT, "the stream is not there yet");
     fail_system(ENOENT, "the relay no longer has '", path_, "', so its steps from ", place_.step,
                 " on are lost");
   }
-  if (joined_) arrange(Arrangement::kReplace, all_subscriptions_.bytes());
+  if (joined_) arrange(Arrangement::kReplace, held_.list(subscriptions_.all()).bytes());
   if (acknowledged_) client_.exchange(Verb::kAcknowledge, of_number(*acknowledged_));
 }
 
@@ -80,10 +86,9 @@ Frame RemoteSubscriber::request(Verb verb, const Encoder& body) {
   return client_.request(verb, body);
 }
 
-Encoder RemoteSubscriber::encoded(std::span<const Subscription> subscriptions) {
-  Encoder out;
-  encode_subscriptions(out, subscriptions, type_codec_);
-  return out;
+bool RemoteSubscriber::try_request(Verb verb, const Encoder& body) {
+  check_process();
+  return client_.request(verb, body, briefly()).has_value();
 }
 
 std::uint64_t RemoteSubscriber::arrange(Arrangement arrangement, ByteSpan subscriptions,
@@ -121,22 +126,25 @@ std::uint64_t RemoteSubscriber::arrange(Arrangement arrangement, ByteSpan subscr
 void RemoteSubscriber::move_to(const Place& place) {
   if (std::exchange(place_, place).stream == place.stream) return;
   subscriptions_.apply_from_start();
-  all_subscriptions_ = encoded(subscriptions_.all());
   schema_.reset();
   acknowledged_.reset();
 }
 
 void RemoteSubscriber::join() {
   check_process();
-  if (!joined_) arrange(Arrangement::kAdd, encoded({}).bytes());
+  if (!joined_) go_back();
 }
+
+void RemoteSubscriber::go_back() { arrange(Arrangement::kRefine, held_.list({}).bytes()); }
 
 std::uint64_t RemoteSubscriber::subscribe(std::vector<Subscription> subscriptions,
                                           std::optional<std::uint64_t> from_step) {
   check_process();
-  check_limits(subscriptions_, subscriptions, type_codec_);
+  EncodedSubscriptions added(subscriptions, type_codec_);
+  held_.check_room(added);
   for (const Subscription& subscription : subscriptions) h5::check_filters(subscription.filters);
-  const std::uint64_t first = arrange(Arrangement::kSubscribe, encoded(subscriptions).bytes(), from_step);
+  const std::uint64_t first = arrange(Arrangement::kSubscribe, added.list(subscriptions).bytes(), from_step);
+  held_.add(std::move(added));
   for (Subscription& subscription : subscriptions) {
     subscription.from_step = first;
     subscriptions_.add(std::move(subscription));
@@ -145,27 +153,38 @@ std::uint64_t RemoteSubscriber::subscribe(std::vector<Subscription> subscription
     subscriptions_.apply_from_start();
     ended_ = false;
   }
-  all_subscriptions_ = encoded(subscriptions_.all());
   return first;
 }
 
 void RemoteSubscriber::replace(Subscription subscription) {
-  check_limits(subscriptions_, {&subscription, 1}, type_codec_);
-  arrange(Arrangement::kAdd, encoded({&subscription, 1}).bytes());
+  EncodedSubscriptions added({&subscription, 1}, type_codec_);
+  held_.check_room(added);
+  arrange(Arrangement::kRefine, added.list({&subscription, 1}).bytes());
+  held_.add(std::move(added));
   subscriptions_.add(std::move(subscription));
-  all_subscriptions_ = encoded(subscriptions_.all());
 }
 
-std::uint64_t RemoteSubscriber::steps() {
-  const Frame answer = request(Verb::kStatus);
-  Decoder in(answer.body);
+std::optional<std::uint64_t> RemoteSubscriber::ask_status(const Deadline& deadline) {
+  check_process();
+  const auto answer = client_.request(Verb::kStatus, {}, deadline);
+  if (!answer) return std::nullopt;
+  Decoder in(answer->body);
   last_state_ = decode_state(in);
   return decode_step_number(in);
 }
 
+std::uint64_t RemoteSubscriber::steps() { return ask_status(Deadline::never()).value(); }
+
+bool RemoteSubscriber::wait_for_first_step(const Deadline& deadline) {
+  return poll_until(deadline, [&] {
+    const auto steps = ask_status(deadline);
+    return steps && (*steps > 0 || last_state_ != WriterState::kLive);
+  });
+}
+
 WriterState RemoteSubscriber::state() {
   check_process();
-  if (!ended_) steps();
+  if (!ended_) ask_status(briefly());
   return last_state_;
 }
 
@@ -193,15 +212,14 @@ void RemoteSubscriber::acknowledge(std::uint64_t step) {
   if (place_.unfinished == step) finish();
   step = std::min(step, subscriber::kMaxStep);
   // The first makes the writer wait for this reader, so it must have arrived on return.
-  if (!acknowledged_) request(Verb::kAcknowledge, of_number(step));
+  if (!acknowledged_) try_request(Verb::kAcknowledge, of_number(step));
   acknowledged_ = std::max(acknowledged_.value_or(0), step);
   confirm();
 }
 
 void RemoteSubscriber::finish() {
-  if (!place_.unfinished) return;
-  request(Verb::kFinish, of_number(*place_.unfinished));
-  place_.unfinished.reset();
+  if (place_.unfinished && try_request(Verb::kFinish, of_number(*place_.unfinished)))
+    place_.unfinished.reset();
 }
 
 void RemoteSubscriber::confirm() try {
@@ -209,7 +227,7 @@ void RemoteSubscriber::confirm() try {
   Encoder out = of_number(std::exchange(unconfirmed_steps_, 0));
   encode_optional(out, acknowledged_);
   client_.connection()->queue(Verb::kConfirm, out.bytes());
-  client_.connection()->flush();
+  client_.connection()->push();
 } catch (const net::Lost&) {  // NOLINT(bugprone-empty-catch): receiving meets it too, after what has arrived
 }
 
@@ -226,14 +244,25 @@ bool RemoteSubscriber::take_signals(bool& is_answered) {
     if (frame.verb != Verb::kIdle && frame.verb != Verb::kEnd) Decoder::malformed();
     has_asked_ = false;
     polled_at_.reset();
-    if (frame.verb == Verb::kIdle) {
-      is_answered = in.at_most(1) == 1;
-    } else {
-      last_state_ = decode_state(in);
-      ended_ = true;
+    if (frame.verb == Verb::kEnd) {
+      const auto frames = std::exchange(pushed, {});
+      take_end(in);
+      break;
     }
+    is_answered = in.at_most(1) == 1;
   }
   return false;
+}
+
+void RemoteSubscriber::take_end(Decoder in) {
+  last_state_ = decode_state(in);
+  place_.step = decode_step_number(in);
+  const std::uint64_t missed = decode_step_number(in);
+  ended_ = true;
+  // No step follows them that could say so.
+  if (missed > 0 && was_cut_)
+    fail_system(ENOENT, "the last ", missed, " steps of '", path_,
+                "' were lost while its relay was out of reach");
 }
 
 // False if nothing came in time.
@@ -277,14 +306,20 @@ bool RemoteSubscriber::exchange_frames(const Deadline& deadline, bool only_looks
 bool RemoteSubscriber::await(const Deadline& deadline, bool only_looks) {
   join();
   for (bool has_polled = false;;) {
-    bool is_answered = false;
-    if (take_signals(is_answered)) return true;
-    // The answer to an earlier call's poll says nothing about now.
-    if (ended_ || (is_answered && has_polled) || !client_.connect(deadline)) return false;
     try {
+      bool is_answered = false;
+      if (take_signals(is_answered)) return true;
+      // The answer to an earlier call's poll says nothing about now.
+      if (ended_ || (is_answered && has_polled) || !client_.connect(deadline)) return false;
       if (!exchange_frames(deadline, only_looks, has_polled)) return false;
     } catch (const net::Lost&) {
       client_.drop();
+    } catch (const Error& error) {
+      if (error.fault() != Fault::kDamaged) throw;
+      // Nothing more on this connection can be made out.
+      client_.pushed.clear();
+      client_.drop();
+      fail(Fault::kDamaged, "'", path_, "': ", error.what());
     }
   }
 }
@@ -293,11 +328,17 @@ std::shared_ptr<subscriber::Step> RemoteSubscriber::next(const Deadline& deadlin
   if (!wait(deadline)) return nullptr;
   if (client_.pushed.front().verb == Verb::kStepFailure) {
     const Frame failure = client_.pushed.front();
-    arrange(Arrangement::kAdd, encoded({}).bytes());
+    go_back();
     client_.throw_failure(failure);
   }
   auto step = std::make_shared<subscriber::Step>(pool_);
-  const StepNote note = decoder_.decode(client_.pushed.front().body, *step);
+  StepNote note;
+  try {
+    note = decoder_.decode(client_.pushed.front().body, *step);
+  } catch (const Error&) {
+    go_back();  // the same bytes would fail again
+    throw;
+  }
   step->received = std::move(client_.pushed.front().owner);
   client_.pushed.pop_front();
   place_ = {.stream = place_.stream,

@@ -4,6 +4,7 @@
 
 #include "remote/client.hpp"
 #include "remote/step_codec.hpp"
+#include "remote/subscription_codec.hpp"
 
 namespace volstream::remote {
 
@@ -16,6 +17,7 @@ class RemoteSubscriber final : public subscriber::Subscriber {
 
   std::uint64_t subscribe(std::vector<Subscription> subscriptions,
                           std::optional<std::uint64_t> from_step) override;
+  bool wait_for_first_step(const Deadline& deadline) override;
   std::uint64_t steps() override;
   const h5::Schema& schema() override;
   bool wait(const Deadline& deadline) override { return await(deadline, false); }
@@ -29,33 +31,40 @@ class RemoteSubscriber final : public subscriber::Subscriber {
  private:
   void replace(Subscription subscription) override;
   net::Frame request(net::Verb verb, const Encoder& body = {});
-  bool follow();
+  // For what may as well wait until the relay is back. False if that is out of reach.
+  bool try_request(net::Verb verb, const Encoder& body);
+  // The count of steps, and the state with it. Nothing if the relay is out of reach until the deadline.
+  std::optional<std::uint64_t> ask_status(const Deadline& deadline);
+  Finding follow();
   void restore();
   // `subscriptions` is their encoding. Returns the first step that they apply to.
   std::uint64_t arrange(Arrangement arrangement, ByteSpan subscriptions,
                         std::optional<std::uint64_t> from_step = {});
   void join();
-  Encoder encoded(std::span<const Subscription> subscriptions);
+  // Has the relay send again from this reader's place.
+  void go_back();
   void move_to(const Place& place);
   // With `only_looks`, the relay is asked for no step, only whether the stream has ended.
   bool await(const Deadline& deadline, bool only_looks);
   // True if a step, or the failure of one, is next. It is false with `is_answered` once a poll has found
   // none.
   bool take_signals(bool& is_answered);
+  void take_end(Decoder in);
   bool exchange_frames(const Deadline& deadline, bool only_looks, bool& has_polled);
   void confirm();
 
   std::shared_ptr<subscriber::BufferPool> pool_ = std::make_shared<subscriber::BufferPool>();
   TypeCodec type_codec_{types_};
   StepDecoder decoder_;
-  Encoder all_subscriptions_;  // so that reconnecting needs no HDF5 call
-  bool has_asked_ = false;     // the relay is sending steps, until it says that it is idle
+  EncodedSubscriptions held_;
+  bool has_asked_ = false;  // the relay is sending steps, until it says that it is idle
   bool is_finishing_ =
       false;  // asking has finished the last step, but the relay has yet to show that it knows
   std::optional<Clock::time_point> polled_at_;
   std::uint64_t unconfirmed_steps_ = 0;
   std::optional<std::uint64_t> acknowledged_;
   bool has_taken_notice_ = false;
+  bool was_cut_ = false;
   Client client_;
 };
 

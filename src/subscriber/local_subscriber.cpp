@@ -227,7 +227,8 @@ void LocalSubscriber::resume(const std::optional<Place>& place, std::vector<Subs
     go_back_to(step);
     if (live_) live_->advance(step);
     if (!joined_ || !subscriptions.empty())
-      join(patterns_of(subscriptions), !subscriptions.empty() && !options_.only_listens, step);
+      captured_step_ =
+          join(patterns_of(subscriptions), !subscriptions.empty() && !options_.only_listens, step);
     return step;
   };
   if (group_ || options_.group.empty()) {

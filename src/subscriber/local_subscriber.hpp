@@ -35,6 +35,7 @@ class LocalSubscriber final : public Subscriber {
   void set_unconfirmed(std::uint64_t step);
   // Goes back to where the client is, and adds subscriptions as they are. With no place, it only joins.
   void resume(const std::optional<Place>& place, std::vector<Subscription> subscriptions);
+  void replace(Subscription subscription) override { subscriptions_.add(std::move(subscription)); }
   void forget_subscriptions() { subscriptions_.clear(); }
   // While the client is away the writer neither counts it nor waits for it, and its group does without it.
   void set_away(bool away);
@@ -49,7 +50,6 @@ class LocalSubscriber final : public Subscriber {
   }
 
  private:
-  void replace(Subscription subscription) override { subscriptions_.add(std::move(subscription)); }
   // kRaced: a writer was coming or going, so another try may do better.
   enum class Attempt : std::uint8_t { kAttached, kAbsent, kRaced };
   Attempt try_attach();

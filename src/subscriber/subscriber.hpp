@@ -61,7 +61,7 @@ class Subscriber {
   void set_predicate(const std::string& path, std::optional<Predicate> predicate);
 
   // True once the stream has a step, or never will.
-  bool wait_for_first_step(const Deadline& deadline);
+  virtual bool wait_for_first_step(const Deadline& deadline);
   // The steps committed so far, and what the newest holds.
   virtual std::uint64_t steps() = 0;
   virtual const h5::Schema& schema() = 0;
@@ -88,7 +88,6 @@ class Subscriber {
   [[nodiscard]] const Place& place() const { return place_; }
   [[nodiscard]] bool has_joined() const { return joined_; }
   [[nodiscard]] const Options& options() const { return options_; }
-  [[nodiscard]] const Subscriptions& subscriptions() const { return subscriptions_; }
   [[nodiscard]] h5::TypeCache& types() { return types_; }
   [[nodiscard]] const std::string& path() const { return path_; }
 

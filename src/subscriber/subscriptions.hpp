@@ -69,11 +69,6 @@ class Subscriptions {
   void apply_from_start();
 
   [[nodiscard]] bool empty() const { return by_pattern_.empty(); }
-  [[nodiscard]] bool contains(const std::string& pattern) const { return by_pattern_.contains(pattern); }
-  template <class Visit>
-  void for_each(Visit visit) const {
-    for (const auto& [pattern, subscription] : by_pattern_) visit(subscription);
-  }
   // In an order in which adding them gives the same again.
   [[nodiscard]] std::vector<Subscription> all() const;
   [[nodiscard]] std::vector<std::string> patterns() const;

@@ -12,7 +12,7 @@ source "$(dirname "$0")/setup.sh"
 shift 2
 
 printf '#include "%s"\n' "$root"/src/{net/connection,hdf5/{type,schema},manifest/region}.cpp \
-  "$root"/src/remote/{client,messages,remote_file,remote_subscriber,step_decoder,type_codec}.cpp >library.cpp
+  "$root"/src/remote/{client,messages,remote_file,remote_subscriber,step_decoder,subscription_codec,type_codec}.cpp >library.cpp
 printf '#include "%s"\n' "$root"/src/{hdf5/filters,subscriber/{assemble,selection},remote/step_encoder}.cpp \
   "$root"/src/relay/{file_service,follow_service,service}.cpp "$root"/tests/fuzz/protocol_fuzz.cpp >target.cpp
 printf '%s\n' library.cpp target.cpp | xargs -P 2 -n 1 "${compiler[@]}" -I"$root/include" -c

@@ -1,6 +1,7 @@
 """Relays on loopback, and a forwarder in front of one that a test can watch and break."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import threading
@@ -31,9 +32,12 @@ class Relay:
 
 @pytest.fixture
 def serve(spawn):
-    def start(*options, folder=".", listen="127.0.0.1:0", **popen):
+    """Starts a relay. Unless it is to have the default, it is told to let a forwarder see the data."""
+
+    def start(*options, folder=".", listen="127.0.0.1:0", env=os.environ, encrypts_by_default=False):
+        env = env if encrypts_by_default else env | {"VOL_STREAM_ENCRYPT": "off"}
         command = ["h5stream", "serve", folder, "--listen", listen, *options]
-        return Relay(spawn(command, stderr=subprocess.STDOUT, **popen))
+        return Relay(spawn(command, stderr=subprocess.STDOUT, env=env))
 
     return start
 

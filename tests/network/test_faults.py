@@ -42,11 +42,56 @@ def test_after_a_relay_is_killed_and_restarted_every_step_is_accounted_for(serve
         commit(out, 500)
         got += numbers(stream.steps(idle_timeout=0.1))
         serve(listen=f"{scheme}://127.0.0.1:{relay.port}")
-        assert stream.state == "live"
+        assert "/frame" in stream.schema()
         commit(out, 5)
     got += numbers(stream)
     assert_accounts_for(got, 525)
     assert got == unbroken(525) if store == "file" else got[-4:] == unbroken(521, 525)
+
+
+def test_steps_that_are_lost_with_none_after_them_are_an_error(serve):
+    relay = serve()
+    with volstream.create("run.h5", store="none") as out:
+        stream = volstream.follow(relay / "run.h5")
+        commit(out, 2)
+        assert numbers(stream.steps(2)) == unbroken(2)
+        relay.stop()
+        commit(out, 3)
+        serve(listen=f"127.0.0.1:{relay.port}")
+        assert "/frame" in stream.schema()
+    with pytest.raises(volstream.Error, match=r"the last 3 steps .* were lost"):
+        list(stream)
+    assert (list(stream), stream.position, stream.state) == ([], 5, "closed")
+
+
+def test_in_an_outage_state_schema_and_close_do_not_wait_for_the_relay(relay):
+    with volstream.create("run.h5") as out:
+        stream = volstream.follow(relay / "run.h5", group="pool", reopen=True)
+        commit(out, 1)
+        assert stream.next_step().phys == 0
+        relay.stop()
+        with pytest.raises(volstream.TimedOut):
+            stream.schema(10)
+        assert stream.state == "live"
+        stream.close()
+    assert numbers(volstream.follow("run.h5", group="pool")) == unbroken(1)
+
+
+def test_waiting_for_a_stream_to_appear_takes_one_connection(wire):
+    with pytest.raises(volstream.TimedOut):
+        volstream.follow(wire.address("run.h5"), timeout_ms=300)
+    assert wire.up.count(b"VSRELAY\n") == 1
+
+
+def test_after_a_frame_that_makes_no_sense_the_reader_can_go_on(wire, store):
+    with volstream.create("run.h5", store=store) as out:
+        stream = volstream.follow(wire.address("run.h5"))
+        commit(out, 3)
+        wire.spoil = lambda data: b"\xff" * len(data)
+        with pytest.raises(volstream.Error, match=r"tcp://.*a message has"):
+            stream.next_step()
+        wire.spoil = None
+    assert numbers(stream) == unbroken(3)
 
 
 def test_a_member_of_a_group_keeps_its_step_across_a_restart(serve):

@@ -134,6 +134,13 @@ def test_a_writers_relay_ends_once_the_writer_has_gone_and_its_subscribers_have_
     eventually(lambda: not is_listening(port))
 
 
+def test_a_reader_that_reaches_a_writers_relay_before_the_writer_keeps_waiting(port):
+    subprocess.run(["h5stream", "relay", f"tcp://127.0.0.1:{port}", f"vol-stream-test-{port}"], check=True)
+    eventually(lambda: is_listening(port))
+    with pytest.raises(volstream.TimedOut):
+        volstream.follow(f"tcp://127.0.0.1:{port}/run.h5", timeout_ms=100)
+
+
 def test_it_serves_what_a_killed_writer_committed_and_is_no_child_of_that(python, port, store):
     code = """
         import os, sys, volstream

@@ -1,5 +1,6 @@
 """Tokens, encryption, the relay's folder and its limits."""
 
+import contextlib
 import os
 import socket
 import stat
@@ -90,6 +91,13 @@ def test_the_token_is_never_sent_logged_or_in_a_command_line(relay, wire, scheme
         assert token[:16].encode() not in text
         assert bytes.fromhex(token[:16]) not in text
     assert (SECRET.tobytes() in wire.down) == (scheme == "tcp")
+
+
+def test_what_passes_a_forwarder_is_encrypted_even_on_loopback(serve, forward):
+    write_secret("run.h5")
+    wire = forward(serve(encrypts_by_default=True).port)
+    assert (volstream.follow(wire.address("run.h5")).next_step()["/secret"] == SECRET).all()
+    assert SECRET.tobytes() not in wire.down
 
 
 def test_a_relay_that_listens_with_tls_encrypts_for_every_client(serve, forward):
@@ -251,6 +259,40 @@ def test_clients_past_the_limit_are_refused_but_callers_with_no_token_keep_nobod
         stranger.close()
 
 
+def test_callers_with_no_token_do_not_cost_a_client_that_is_away_its_steps(serve, forward):
+    relay = serve("--max-clients", "1")
+    wire = forward(relay.port)
+    with volstream.create("run.h5", store="none") as out:
+        stream = volstream.follow(wire.address("run.h5"))
+        commit(out, 3)
+    wire.cut()
+
+    def stranger_is_let_in():
+        caller, refusal = greeted(relay, 1)
+        caller.close()
+        return not refusal
+
+    eventually(stranger_is_let_in)
+    assert numbers(stream) == unbroken(3)
+
+
+def test_a_client_that_is_away_gives_its_place_to_one_with_a_token(serve, forward):
+    relay = serve("--max-clients", "1")
+    wire = forward(relay.port)
+    with volstream.create("run.h5"), volstream.follow(wire.address("run.h5")):
+        (away,) = relay.sessions()
+        wire.close()
+        streams = []
+
+        def is_let_in():
+            with contextlib.suppress(volstream.Error):
+                streams.append(volstream.follow(relay / "run.h5"))
+            return streams
+
+        eventually(is_let_in)
+        eventually(lambda: away not in relay.sessions())
+
+
 def test_subscriptions_past_the_limits_are_refused_and_the_reader_goes_on(relay):
     with volstream.create("run.h5") as out, volstream.follow(relay / "run.h5", "/frame") as stream:
         for selections in [
@@ -263,6 +305,23 @@ def test_subscriptions_past_the_limits_are_refused_and_the_reader_goes_on(relay)
                 stream.subscribe(selections)
         commit(out, 1)
         assert numbers(stream.steps(1)) == unbroken(1)
+
+
+def test_the_limits_count_what_is_held_and_not_what_it_replaced(relay, wire):
+    names = [f"/{n}" for n in range(20_000)]
+    with volstream.create("run.h5") as out, volstream.open(wire.address("run.h5")) as stream:
+        for _ in range(2):
+            stream.subscribe([f"/x{n}*" for n in range(256)])
+        with pytest.raises(volstream.Error, match="one reader's limit"):
+            stream.subscribe("/y*")
+        stream.subscribe(expect=dict.fromkeys(names, ((), "i8")))
+        for name in names[:2000]:
+            stream.subscribe_type(name, "u1")
+        wire.cut()
+        with out.step():
+            for name in ("/1999", "/2000"):
+                out.write(name, np.int64(7))
+        assert [array.dtype for array in stream.next_step().values()] == ["u1", "i8"]
 
 
 def test_a_client_that_needs_too_much_memory_is_told_so_and_harms_no_other(serve):

@@ -132,6 +132,20 @@ def test_a_chunk_that_is_damaged_on_the_way_never_reaches_its_filter(cost, wire)
         cost(write_chunk(packed), "/x")
 
 
+def test_a_step_that_was_damaged_on_the_way_is_fetched_again(wire, store):
+    packed = zlib.compress(SMOOTH.tobytes(), 1)
+    with volstream.create("run.h5", store=store) as out:
+        stream = volstream.follow(wire.address("run.h5"))
+        with out.step():
+            write_chunk(packed)(out)
+    wire.spoil = lambda data: data.replace(packed[100:132], bytes(32))
+    with pytest.raises(volstream.Error, match="damaged on the network"):
+        stream.next_step()
+    wire.spoil = None
+    (step,) = stream
+    assert_array_equal(step["/x"][0], SMOOTH)
+
+
 def test_a_filter_that_either_end_lacks_is_refused_by_name(relay):
     with volstream.create("run.h5"), volstream.open(relay / "run.h5") as stream:
         with pytest.raises(volstream.Error, match="filter 31999 is not installed"):
