@@ -14,7 +14,9 @@ class Handshake {
       : socket_(std::make_unique<SocketLink>(fd)),
         own_(socket_->own_end()),
         peer_(socket_->peer_end()),
-        stop_(stop) {}
+        stop_(stop) {
+    if (is_loopback(peer_.host)) socket_->stop_pacing();
+  }
 
   [[nodiscard]] const std::string& own_host() const { return own_.host; }
   [[nodiscard]] const std::string& peer_host() const { return peer_.host; }

@@ -17,6 +17,9 @@ class SocketLink final : public Link {
     watch.add(fd_.get(), short(POLLIN | (to_write ? POLLOUT : 0)));
   }
 
+  // For a connection that crosses no network.
+  void stop_pacing() const;
+
   // As numbers.
   struct End {
     std::string host;
