@@ -73,7 +73,7 @@ lint: test-build
 	ruff check
 	ruff format --check
 	mypy
-	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -source-filter '^(?!.*/\.env/)'
+	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -source-filter '^(?!.*/(\.env/|nanobind))'
 
 format: $(ENV)/.test-packages
 	clang-format -i $(SOURCES)

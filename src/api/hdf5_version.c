@@ -22,7 +22,7 @@ struct hdf5_version hdf5_version_in(const char* path) {
     at += strlen(kText);
     char digits[16] = {0};
     memcpy(digits, at, end - at < (long)sizeof digits ? (size_t)(end - at) : sizeof digits - 1);
-    /* NOLINTNEXTLINE(cert-err34-c): three digits cannot overflow */
+    /* NOLINTNEXTLINE(*-string-to-number-*): three digits cannot overflow */
     if (sscanf(digits, "%3d.%3d.%3d", &found.major, &found.minor, &found.release) == 3) break;
     found.major = 0;
   }

@@ -32,7 +32,7 @@ struct Watch {
 
 class Deadline {
  public:
-  static Deadline never() { return Deadline(Clock::time_point::max()); }
+  static constexpr Deadline never() { return Deadline(Clock::time_point::max()); }
   static Deadline now() { return Deadline(Clock::time_point::min()); }
 
   static Deadline at(Clock::time_point time) { return Deadline(time); }
@@ -67,7 +67,7 @@ class Deadline {
   }
 
  private:
-  explicit Deadline(Clock::time_point at, Watch* watch = nullptr) : at_(at), watch_(watch) {}
+  constexpr explicit Deadline(Clock::time_point at, Watch* watch = nullptr) : at_(at), watch_(watch) {}
 
   Clock::time_point at_;
   Watch* watch_;

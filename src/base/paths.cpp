@@ -106,7 +106,7 @@ std::string real_path(const std::string& path) {
     if (name.empty() || name == ".") continue;
     if (name == ".." && Paths().allows(done + "/..", F_OK)) {
       done.erase(done.empty() ? 0 : done.rfind('/'));
-    } else if (const auto target = links < kMaxLinks ? link_target(done + '/' + name) : std::nullopt) {
+    } else if (const auto target = links < kMaxLinks ? link_target(concat(done, '/', name)) : std::nullopt) {
       ++links;
       if (target->starts_with('/')) done.clear();
       rest.insert(0, *target + '/');

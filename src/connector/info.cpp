@@ -80,7 +80,7 @@ herr_t from_text(const char* text, void** info) {
     H5VL_class_value_t value = 0;
     int prefix = 0;
     const std::string_view spelled(text);
-    // NOLINTNEXTLINE(cert-err34-c): a number out of range names no connector, which is reported below
+    // NOLINTNEXTLINE(*-string-to-number-*): a number out of range names no connector, which is reported below
     if (std::sscanf(text, " under_vol=%d;under_info={%n", &value, &prefix) != 1 || prefix == 0 ||
         !spelled.ends_with('}')) {
       fail(Fault::kArgument, "HDF5_VOL_CONNECTOR has '", text,

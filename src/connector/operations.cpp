@@ -122,7 +122,7 @@ constexpr std::uint64_t kSets = H5VL_OPT_QUERY_SUPPORTED | H5VL_OPT_QUERY_NO_ASY
 constexpr std::uint64_t kSteps = kSets | H5VL_OPT_QUERY_MODIFY_METADATA | H5VL_OPT_QUERY_COLLECTIVE;
 
 // In the order of Operation.
-const std::array<Entry, 24> kOperations{{
+constexpr std::array<Entry, 24> kOperations{{
     {H5VL_STREAM_OP_BEGIN_STEP, kSteps, typed<begin_step>},
     {H5VL_STREAM_OP_END_STEP, kSteps, end_step},
     {H5VL_STREAM_OP_ACQUIRE_STEP, kReads,

@@ -103,7 +103,9 @@ std::optional<arena::Address> started_writer(const std::string& path) {
 // forked child, until the parent has committed them.
 std::shared_ptr<Stream> own_stream(const OpenFile::Recipe& recipe) {
   auto own = Stream::find(recipe.path);
-  if (!own && (recipe.flags & H5F_ACC_SWMR_READ) == 0 && (own = Stream::find_inherited(recipe.path))) {
+  if (!own && (recipe.flags & H5F_ACC_SWMR_READ) == 0) {
+    own = Stream::find_inherited(recipe.path);
+    if (!own) return nullptr;
     const auto newest = driver::open_newest_commit(recipe.path);
     if (!newest || newest->state().steps != own->steps()) return nullptr;
   }

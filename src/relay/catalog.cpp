@@ -59,8 +59,7 @@ std::optional<std::string> Catalog::find(const std::string& name, const std::str
   if (name.size() >= PATH_MAX) fail_system(ENAMETOOLONG, "no stream has a name of ", name.size(), " bytes");
   // Even a way out that leads back in is refused, since it would tell what is outside.
   const bool climbs = ('/' + name + '/').find("/../") != std::string::npos;
-  const std::string path =
-      climbs || name.find('\0') != std::string::npos ? "" : real_path(folder_->path + name);
+  std::string path = climbs || name.find('\0') != std::string::npos ? "" : real_path(folder_->path + name);
   if (!path.starts_with(folder_->path)) fail_system(EACCES, "the relay serves nothing outside its folder");
   if (const auto status = Paths().stat(path); status && !S_ISREG(status->st_mode))
     fail(Fault::kArgument, "it is not an HDF5 file");

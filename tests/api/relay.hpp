@@ -15,11 +15,12 @@ namespace volstream::testing {
 class Relay {
  public:
   Relay(const std::string& folder, const std::string& scheme) {
-    ::setenv("VOL_STREAM_TOKEN", std::to_string(std::hash<std::string>()(folder)).append(32, '-').c_str(),
-             1);  // NOLINT(*-mt-unsafe)
+    const std::string token = std::to_string(std::hash<std::string>()(folder)).append(32, '-');
+    ::setenv("VOL_STREAM_TOKEN", token.c_str(), 1);  // NOLINT(*-mt-unsafe)
     const std::string listen = scheme + "://127.0.0.1:0";
     std::array<int, 2> ends{};
-    if (::pipe(ends.data()) != 0 || (pid_ = ::fork()) < 0) throw std::runtime_error("cannot start a relay");
+    pid_ = ::pipe(ends.data()) == 0 ? ::fork() : -1;
+    if (pid_ < 0) throw std::runtime_error("cannot start a relay");
     if (pid_ == 0) {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
       ::dup2(ends[1], STDOUT_FILENO);

@@ -55,7 +55,7 @@ Ints indices_of(hid_t selection) {
 }
 
 TEST_P(Selections, DeliverWhereARandomSelectionMeetsRandomWrites) {
-  std::mt19937 random(1091);  // NOLINT(*-msc*): to be repeatable
+  std::mt19937 random(1091);
   const std::vector<Dims> shapes{{40}, {7, 9}, {4, 5, 6}};
   std::vector<std::string> paths;
   std::vector<Id> wanted;

@@ -11,7 +11,7 @@ using Writes = RouteTest;
 ON_EVERY_ROUTE(Writes);
 
 constexpr int kUnwritten = 0;
-const Dims kShape{4, 6};
+const Dims kShape{4, 6};  // NOLINT(*-throwing-static-*): a throw would fail the tests, as it should
 
 struct Way {
   const char* name;

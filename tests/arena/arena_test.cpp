@@ -15,7 +15,7 @@ using arena::Message;
 using arena::Reader;
 using Result = Reader::Result;
 
-const Deadline kPatient = Deadline::never();
+constexpr Deadline kPatient = Deadline::never();
 
 // The pieces of a step follow from its number alone, so a reader can check them.
 std::vector<Bytes> pieces_of(std::uint64_t step, std::size_t largest) {

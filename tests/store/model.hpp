@@ -11,7 +11,7 @@
 
 namespace volstream::testing {
 
-inline const std::string kPath = "/run.h5";
+inline const std::string kPath = "/run.h5";  // NOLINT(*-throwing-static-*): too short to allocate
 
 // How many seeds a test takes. STORE_TEST_SEEDS asks for more.
 inline std::uint64_t seeds_or(std::uint64_t usual) {

@@ -137,7 +137,8 @@ class FabricLink final : public Fabric {
       const std::size_t size = std::min(out.size() - done, buffer.size - read_offset_);
       copy_bytes(&out[done], {buffer.bytes + read_offset_, size});
       done += size;
-      if ((read_offset_ += size) < buffer.size) break;
+      read_offset_ += size;
+      if (read_offset_ < buffer.size) break;
       buffer.is_complete = false;
       read_offset_ = 0;
       ++consumed_;
