@@ -27,7 +27,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 unexport HDF5_VOL_CONNECTOR
 
 CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_UNITY_BUILD=$(UNITY)
-SANITIZERS := address,undefined thread
+# These tests of the store have one thread, so ThreadSanitizer has nothing to find in them.
+ONE_THREAD := ^(Seeds|Files|Slow)/|^StoreFailure|^StoreModelLarge
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
 .PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint format bench install clean
@@ -57,16 +58,13 @@ test-hdf5-1.14:
 
 # The parts with no HDF5 in them. ThreadSanitizer cannot place its memory under every kernel's randomisation.
 test-sanitizers: $(ENV)/.test-packages
-	for sanitizer in $(SANITIZERS); do \
-	  folder="$(BUILD)/$${sanitizer%,*}"; \
-	  cmake -S . -B "$$folder" $(CMAKE_OPTIONS) -DVOL_STREAM_TESTS=ON -DVOL_STREAM_SANITIZE=$$sanitizer && \
-	  cmake --build "$$folder" && \
-	  setarch -R ctest --test-dir "$$folder" -j$(JOBS) --output-on-failure --no-tests=error --progress || exit 1; \
-	done
+	$(call sanitize,address,address$(comma)undefined)
+	$(call sanitize,thread,thread,-E '$(ONE_THREAD)')
 
 test-fuzz: test-build
-	tests/fuzz/journal.sh "$(BUILD)/fuzz/journal"
-	tests/fuzz/protocol.sh "$(BUILD)/fuzz/protocol" "$(BUILD)/main"
+	tests/fuzz/journal.sh "$(BUILD)/fuzz/journal" & journal=$$!; \
+	  tests/fuzz/protocol.sh "$(BUILD)/fuzz/protocol" "$(BUILD)/main"; protocol=$$?; \
+	  wait $$journal && exit $$protocol
 
 lint: test-build
 	clang-format --dry-run --Werror $(SOURCES)
@@ -87,6 +85,14 @@ install: all
 
 clean:
 	rm -rf "$(BUILD)"
+
+comma := ,
+
+define sanitize
+	cmake -S . -B "$(BUILD)/$(1)" $(CMAKE_OPTIONS) -DVOL_STREAM_TESTS=ON -DVOL_STREAM_SANITIZE=$(2)
+	cmake --build "$(BUILD)/$(1)"
+	setarch -R ctest --test-dir "$(BUILD)/$(1)" -j$(JOBS) --output-on-failure --no-tests=error --progress $(3)
+endef
 
 pins = $(shell sed -E '/^[a-z]/!d; $(REPIN)' $(1))
 
