@@ -173,8 +173,8 @@ std::size_t FollowService::send_step(net::Connection& connection, subscriber::St
 void FollowService::end_run(net::Connection& connection, bool found_none) {
   Encoder out;
   if (subscriber_->ended()) {
-    const remote::Place& place = subscriber_->place();
-    for (const std::uint64_t value : {std::uint64_t(subscriber_->state()), place.step, place.missed})
+    for (const std::uint64_t value :
+         {std::uint64_t(subscriber_->state()), subscriber_->place().step, subscriber_->missed()})
       out.varint(value);
   } else {
     out.varint(found_none ? 1 : 0);

@@ -24,7 +24,7 @@ constexpr off_t kFirstClaimByte = 2;
 struct Heading {
   std::array<char, PATH_MAX> path;
   std::uint64_t stream;
-  std::uint64_t fresh;
+  Group::Front front;
 };
 
 bool set_lock(const Fd& fd, off_t byte, short type) {
@@ -45,8 +45,8 @@ struct stat status_of(const Fd& fd) {
   return status;
 }
 
-// The 1 is the version of the layout.
-std::string name_prefix() { return concat("vol-stream-group-1-", ::geteuid(), "-"); }
+// The 2 is the version of the layout.
+std::string name_prefix() { return concat("vol-stream-group-2-", ::geteuid(), "-"); }
 
 // Removes the ledgers that have no member and whose stream has gone, or has been made anew as `current`.
 // Returns how many others there are.
@@ -99,13 +99,13 @@ class Group::Turn {
  public:
   explicit Turn(Group& group) : fd_(group.fd_) {
     await_lock(fd_, kTurnByte, F_WRLCK);
-    std::array<std::byte, sizeof(std::uint64_t) + kMaxClaims * sizeof(Claim)> bytes;  // NOLINT(*-member-init)
-    const std::size_t size = fd_.read_at(offsetof(Heading, fresh), bytes, group.file_);
-    is_new = size < sizeof(std::uint64_t);
+    std::array<std::byte, sizeof(Front) + kMaxClaims * sizeof(Claim)> bytes;  // NOLINT(*-member-init)
+    const std::size_t size = fd_.read_at(offsetof(Heading, front), bytes, group.file_);
+    is_new = size < sizeof(Front);
     if (is_new) return;
-    group.fresh_ = load<std::uint64_t>(bytes.data());
-    group.claims_.resize((size - sizeof(std::uint64_t)) / sizeof(Claim));
-    for (const std::byte* at = &bytes[sizeof(std::uint64_t)]; Claim& claim : group.claims_)
+    group.front_ = load<Front>(bytes.data());
+    group.claims_.resize((size - sizeof(Front)) / sizeof(Claim));
+    for (const std::byte* at = &bytes[sizeof(Front)]; Claim& claim : group.claims_)
       claim = load<Claim>(std::exchange(at, at + sizeof(Claim)));
   }
   Turn(const Turn&) = delete;
@@ -128,12 +128,12 @@ Group::Group(const std::string& path, std::uint64_t stream, const std::string& n
       fd_(open_as_member(file_)) {
   const Turn turn(*this);
   if (!turn.is_new) {
-    std::uint64_t oldest = fresh_;
+    std::uint64_t oldest = front_.fresh;
     for (const Claim& claim : claims_) oldest = std::min(oldest, claim.tag - 1);
     start(oldest);
     return;
   }
-  Heading heading{.path = {}, .stream = stream, .fresh = 0};
+  Heading heading{.path = {}, .stream = stream, .front = {}};
   path.copy(heading.path.data(), heading.path.size() - 1);
   if (sweep(heading) > kMaxLedgers) {
     ::unlink(file_.c_str());
@@ -141,7 +141,7 @@ Group::Group(const std::string& path, std::uint64_t stream, const std::string& n
          " groups on this host, which is the limit; ", "remove the finished ones from ", kFolder, "/",
          name_prefix(), "*");
   }
-  heading.fresh = start(std::nullopt);
+  heading.front.fresh = start(std::nullopt);
   fd_.write_at(0, std::as_bytes(std::span(&heading, 1)), file_);
 }
 
@@ -155,7 +155,7 @@ bool Group::is_left(std::size_t index) const {
 
 Group::Offer Group::look(std::uint64_t thread) {
   const Turn turn(*this);
-  Offer offer{.step = fresh_, .oldest = fresh_, .fresh = fresh_};
+  Offer offer{.step = front_.fresh, .oldest = front_.fresh, .fresh = front_.fresh, .untold = front_.untold};
   for (std::size_t index = 0; index < claims_.size(); ++index) {
     const Claim& claim = claims_[index];
     if (claim.tag == 0) continue;
@@ -170,9 +170,9 @@ Group::Offer Group::look(std::uint64_t thread) {
   return offer;
 }
 
-bool Group::claim(const Offer& offer, std::uint64_t step, std::uint64_t thread) {
+std::optional<std::uint64_t> Group::claim(const Offer& offer, std::uint64_t step, std::uint64_t thread) {
   const Turn turn(*this);
-  if (!offer.was_left && fresh_ != offer.step) return false;
+  if (!offer.was_left && front_.fresh != offer.step) return std::nullopt;
   const std::uint64_t wanted = offer.was_left ? step + 1 : 0;
   for (std::size_t index = 0; index < claims_.size() + (offer.was_left ? 0 : 1); ++index) {
     if (index < claims_.size() && claims_[index].tag != wanted) continue;
@@ -181,19 +181,24 @@ bool Group::claim(const Offer& offer, std::uint64_t step, std::uint64_t thread) 
            " unfinished steps, which is the limit");
     if (!set_lock(fd_, kFirstClaimByte + off_t(index), F_WRLCK)) continue;
     own_ = index;
+    const std::uint64_t missed =
+        offer.was_left ? claims_[index].missed : front_.untold + (step - front_.fresh);
     // In this order, a death between the two loses nothing.
-    write_claim(index, {.tag = step + 1, .thread = thread});
-    if (step >= fresh_) write_fresh(step + 1);
-    return true;
+    write_claim(index, {.tag = step + 1, .thread = thread, .missed = missed});
+    if (step >= front_.fresh) write_front({.fresh = step + 1});
+    return missed;
   }
-  return false;
+  return std::nullopt;
 }
 
-std::uint64_t Group::skip_to(std::uint64_t step) {
+void Group::skip_to(std::uint64_t step) {
   const Turn turn(*this);
-  if (step <= fresh_) return 0;
-  write_fresh(step);
-  return step - fresh_;
+  const std::size_t own = own_.value();
+  const std::uint64_t fresh = std::max(step, front_.fresh);
+  write_front(
+      {.fresh = fresh, .untold = front_.untold + claims_.at(own).missed + 1 + (fresh - front_.fresh)});
+  write_claim(own, {});
+  leave();
 }
 
 void Group::finish() {
@@ -208,8 +213,8 @@ void Group::leave() {
     set_lock(fd_, kFirstClaimByte + off_t(*index), F_UNLCK);
 }
 
-void Group::write_fresh(std::uint64_t step) const {
-  fd_.write_at(offsetof(Heading, fresh), std::as_bytes(std::span(&step, 1)), file_);
+void Group::write_front(Front front) const {
+  fd_.write_at(offsetof(Heading, front), std::as_bytes(std::span(&front, 1)), file_);
 }
 
 void Group::write_claim(std::size_t index, Claim claim) const {

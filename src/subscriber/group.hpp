@@ -28,7 +28,14 @@ class Group {
     bool was_left = false;                 // by another member
     std::uint64_t oldest = arena::kNever;  // that any member may still need
     std::uint64_t fresh = 0;               // the first that has never been given out
+    std::uint64_t untold = 0;              // steps given up since the last that was given out
     bool may_change = false;               // a member on another thread has a step, and may yet leave it
+  };
+
+  // The end of the ledger's heading.
+  struct Front {
+    std::uint64_t fresh = 0;
+    std::uint64_t untold = 0;
   };
 
   // Is given the oldest step that the group needs, or nothing if it is new, and returns where it starts then.
@@ -39,10 +46,11 @@ class Group {
 
   [[nodiscard]] std::uint64_t stream() const { return stream_; }
   Offer look(std::uint64_t thread);
-  // Takes `step`, which is the offered one or, skipping, a later one. False if another member was quicker.
-  bool claim(const Offer& offer, std::uint64_t step, std::uint64_t thread);
-  // Gives up the steps before `step` that have not been given out, and returns how many they are.
-  std::uint64_t skip_to(std::uint64_t step);
+  // Takes `step`, which is the offered one or, skipping, a later one. Returns how many steps the group missed
+  // just before it, or nothing if another member was quicker.
+  std::optional<std::uint64_t> claim(const Offer& offer, std::uint64_t step, std::uint64_t thread);
+  // Gives up this member's step, and those before `step` that have not been given out.
+  void skip_to(std::uint64_t step);
   // These two end this member's claim, if it has one. After leave(), another member is given the step.
   void finish();
   void leave();
@@ -51,11 +59,13 @@ class Group {
   struct Claim {
     std::uint64_t tag = 0;  // the step plus one; 0 in an unused claim
     std::uint64_t thread = 0;
+    std::uint64_t missed = 0;  // the count stays with the step, so no member's death loses it
   };
+
   class Turn;
 
   [[nodiscard]] bool is_left(std::size_t index) const;
-  void write_fresh(std::uint64_t step) const;
+  void write_front(Front front) const;
   void write_claim(std::size_t index, Claim claim) const;
 
   std::uint64_t stream_;
@@ -63,7 +73,7 @@ class Group {
   Fd fd_;
   std::optional<std::size_t> own_;
   // As read at the start of the last turn.
-  std::uint64_t fresh_ = 0;
+  Front front_;
   std::vector<Claim> claims_;
 };
 

@@ -491,12 +491,7 @@ std::shared_ptr<Step> LocalSubscriber::take_step() {
     }
   }
   unconfirmed_ = unconfirmed;
-  if (!group_) {
-    skip_to(resume);
-    return nullptr;
-  }
-  place_.missed += 1 + group_->skip_to(resume);
-  group_->finish();
+  group_ ? group_->skip_to(resume) : skip_to(resume);
   return nullptr;
 }
 
@@ -506,9 +501,11 @@ std::shared_ptr<Step> LocalSubscriber::next(const Deadline& deadline) {
     const std::uint64_t missed = place_.missed;
     if (!offer_.was_left) skip_ahead();
     const bool is_there = place_.step == waited_for || await_own(deadline);
-    if (group_ && !(is_there && group_->claim(offer_, place_.step, thread()))) {
+    std::optional<std::uint64_t> group_missed;
+    if (group_) {
       place_.missed = missed;
-      continue;
+      if (is_there) group_missed = group_->claim(offer_, place_.step, thread());
+      if (!group_missed) continue;
     }
     if (!is_there) break;
     std::shared_ptr<Step> step;
@@ -522,7 +519,7 @@ std::shared_ptr<Step> LocalSubscriber::next(const Deadline& deadline) {
     }
     if (!step) continue;
     if (options_.only_listens) step->written_paths = builder_.written_paths();
-    step->missed = std::exchange(place_.missed, 0);
+    step->missed = std::exchange(place_.missed, 0) + group_missed.value_or(0);
     place_.has_delivered = true;
     if (group_) place_.unfinished = place_.step;
     move_to(place_.step + 1);

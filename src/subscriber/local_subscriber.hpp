@@ -41,6 +41,8 @@ class LocalSubscriber final : public Subscriber {
   void set_away(bool away);
   // Members that run on one thread do not wait for each other.
   void set_thread(std::uint64_t thread) { thread_ = thread; }
+  // The steps missed since the last that was delivered, to this reader or to its group.
+  [[nodiscard]] std::uint64_t missed() const { return place_.missed + offer_.untold; }
   // How many steps may be taken ahead of the client, or kNever.
   [[nodiscard]] std::uint64_t lead() const { return group_ || options_.latest ? 1 : allowed_lag(); }
 

@@ -62,6 +62,11 @@ class Forwarder:
     def address(self, name, scheme="tcp"):
         return f"{scheme}://127.0.0.1:{self.port}/{name}"
 
+    @property
+    def connections(self):
+        """Since the last cut."""
+        return len(self._ends) // 2
+
     def cut(self):
         ends, self._ends = self._ends, []
         self._shut(*ends)

@@ -49,6 +49,30 @@ def test_after_a_relay_is_killed_and_restarted_every_step_is_accounted_for(serve
     assert got == unbroken(525) if store == "file" else got[-4:] == unbroken(521, 525)
 
 
+@pytest.mark.parametrize("way", ["group", "shard", "latest"])
+def test_cuts_while_a_writer_and_its_readers_all_run_leave_an_exact_account(wire, store, way):
+    chance = random.Random(4)
+    options = {"group": ["pool"] * 2, "shard": [(0, 2), (1, 2)], "latest": [True]}[way]
+    with ThreadPoolExecutor() as threads:
+        with volstream.create("run.h5", store=store, arena_bytes="1M") as out:
+            streams = [volstream.follow(wire.address("run.h5"), **{way: value}) for value in options]
+            readings = [threads.submit(numbers, stream) for stream in streams]
+            for _ in range(15):
+                out.wait_subscribers(len(streams))
+                commit(out, chance.randrange(1, 100))
+                wire.cut()
+                eventually(lambda: wire.connections == len(streams))
+            total = out.steps
+        got = [reading.result() for reading in readings]
+    if way == "group":
+        assert sorted({*got[0], *got[1]}) == unbroken(total)
+        assert len(got[0]) + len(got[1]) <= total + 15 * len(streams)
+    elif way == "shard":
+        assert got == [unbroken(n, total, 2) for n in range(2)]
+    else:
+        assert_accounts_for(got[0], total)
+
+
 def test_steps_that_are_lost_with_none_after_them_are_an_error(serve):
     relay = serve()
     with volstream.create("run.h5", store="none") as out:

@@ -181,7 +181,7 @@ def test_a_relay_that_cannot_start_fails_the_open_before_the_file_is_touched(rel
     Path("run.h5").write_text("precious")
     for na, words in [
         (f"tcp://127.0.0.1:{relay.port}", "Address already in use"),
-        ("ofi+pigeon", "provider 'pigeon'"),
+        ("ofi+pigeon", "no usable provider 'pigeon' on this host"),
         ("tcp://127.0.0.1:x", "valid values are"),
     ]:
         with pytest.raises((volstream.Error, ValueError), match=words):

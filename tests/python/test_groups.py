@@ -113,6 +113,18 @@ def test_steps_that_a_group_skips_are_counted_once(store):
         assert [(step.phys, step.missed) for step in got] == [(8, 8), (9, 0)]
 
 
+def test_the_count_of_missed_steps_outlives_the_member_that_had_it():
+    with volstream.create("run.h5", store="none") as out:
+        commit(out, 3)
+        first, second, third = join(from_step=0), join(), join()
+        assert first.next_step(0) is None
+        first.close()
+        commit(out, 2)
+        assert second.next_step().missed == 3
+        del second
+    assert [(step.phys, step.missed) for step in third] == [(3, 3), (4, 0)]
+
+
 def test_a_group_follows_a_file_from_one_writer_to_the_next():
     with volstream.create("run.h5") as out:
         first, second = join(reopen=True), join(reopen=True)

@@ -132,7 +132,7 @@ int dispatch(int argc, char** argv) {
                    "The token that clients need, made if missing; by default this user's own")
       ->type_name("FILE");
   serve_command->add_option("--max-clients", relay.max_clients, "Connections beyond these are refused")
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1, 1 << 20))
       ->capture_default_str();
   serve_command
       ->add_option("--client-memory", relay.client_memory_bytes, "The most that one client may take here")

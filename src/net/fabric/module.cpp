@@ -197,7 +197,14 @@ class FabricLink final : public Fabric {
     hints->fabric_attr->prov_name = ::strdup(provider_.c_str());
     Owned<fi_info> found;
     make(found, [&](auto** out) {
-      return fi_getinfo(FI_VERSION(1, 15), host, nullptr, host != nullptr ? FI_SOURCE : 0, hints.get(), out);
+      const int result =
+          fi_getinfo(FI_VERSION(1, 15), host, nullptr, host != nullptr ? FI_SOURCE : 0, hints.get(), out);
+      if (result == -FI_ENODATA) {
+        fail(Fault::kUnsupported, "libfabric has no usable provider '", provider_, "' ",
+             host != nullptr ? concat("at the address ", host) : "on this host",
+             "; fi_info lists what it has");
+      }
+      return result;
     });
     return found;
   }
