@@ -10,4 +10,7 @@ def main() -> None:
     # Python ignores these, and a program that it starts would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(Path(__file__).parent / "bin" / "h5stream", ["h5stream", *sys.argv[1:]])
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["doctor"]:  # the Python that matters is this one, which need not be on PATH
+        arguments[1:1] = ["--python", sys.executable]
+    os.execv(Path(__file__).parent / "bin" / "h5stream", ["h5stream", *arguments])

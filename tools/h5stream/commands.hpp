@@ -41,6 +41,11 @@ int serve(const std::string& folder, const relay::Settings& settings,
 // What VOL_STREAM_NA starts. It returns at once, and leaves the relay running.
 int relay_for_writers(const std::string& listen, const std::string& socket_name);
 
+int view_stream(const std::string& path, std::uint16_t port, double wait_seconds, bool opens_browser);
+
+// `connector` is what HDF5_VOL_CONNECTOR was when this program started.
+int doctor(const std::optional<std::string>& python, const std::string& connector);
+
 // Recovers the file if its writer died, and returns what was done. Empty if there was no need.
 std::string recover_if_crashed(const std::string& path);
 

@@ -29,7 +29,12 @@ std::string for_people(const Error& error) {
          std::generic_category().message(error.error_number());
 }
 
-int dispatch(int argc, char** argv) {
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
+int dispatch(int argc, char** argv, const std::string& connector) {
   CLI::App app("Runs programs under vol-stream, and looks after the streams that they write.", "h5stream");
   app.set_version_flag("--version", "h5stream " VOL_STREAM_VERSION);
   app.footer(kExitStatuses);
@@ -83,6 +88,19 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(0.0, 1e9))
       ->capture_default_str();
   tail_command->add_flag("--json", json, "Print a JSON object on each line");
+
+  std::uint16_t port = 0;
+  bool no_browser = false;
+  CLI::App* view_command =
+      command("view", "Show the stream in a browser, live or at any step", [&](const std::string& path) {
+        const bool has_screen = !(variable("DISPLAY") + variable("WAYLAND_DISPLAY")).empty();
+        return view_stream(path, port, wait_seconds, has_screen && !no_browser);
+      });
+  view_command->add_option("--port", port, "The port on loopback; by default any free one");
+  view_command->add_flag("--no-browser", no_browser, "Only print the page's address");
+  view_command->add_option("--wait", wait_seconds, "Seconds to wait for the stream to appear")
+      ->check(CLI::Range(0.0, 1e9))
+      ->capture_default_str();
 
   std::string out;
   bool all = false;
@@ -145,6 +163,13 @@ int dispatch(int argc, char** argv) {
     status = serve(file, relay, token_file);
   });
 
+  std::optional<std::string> python;
+  app.add_subcommand("doctor", "Check that libhdf5, h5py, the plugin and the filters fit together")
+      ->callback([&] { status = doctor(python, connector); })
+      ->add_option("--python", python, "The Python to check; by default python3 on PATH")
+      ->type_name("PROGRAM")
+      ->take_last();
+
   CLI::App* relay_command = app.add_subcommand("relay")->group("");
   relay_command->add_option("ADDRESS", listen)->required();
   relay_command->add_option("SOCKET", file)->required();
@@ -163,11 +188,12 @@ int dispatch(int argc, char** argv) {
 }  // namespace volstream::cli
 
 int main(int argc, char** argv) try {
+  const std::string connector = volstream::cli::variable("HDF5_VOL_CONNECTOR");
   // This program reads files through the store itself, whatever connector its caller uses.
   ::unsetenv("HDF5_VOL_CONNECTOR");  // NOLINT(concurrency-mt-unsafe)
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   std::ios::sync_with_stdio(false);
-  return volstream::cli::dispatch(argc, argv);
+  return volstream::cli::dispatch(argc, argv, connector);
 } catch (const volstream::Error& error) {
   std::cout.flush();
   std::cerr << "h5stream: " << volstream::cli::for_people(error) << '\n';

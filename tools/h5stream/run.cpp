@@ -11,6 +11,7 @@
 #include "commands.hpp"
 #include "connector/settings.hpp"
 #include "hdf5/handle.hpp"
+#include "installation.hpp"
 #include "old_hdf5.hpp"
 #include "terminal.hpp"
 
@@ -22,29 +23,6 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::milliseconds kFirstLook(10);
 constexpr std::chrono::milliseconds kLongestBetweenLooks(2000);
-
-// Ours, and then those that HDF5 would have searched, so that the program still finds its filters.
-std::string plugin_path() {
-  std::string path =
-      (fs::read_symlink("/proc/self/exe").parent_path() / PLUGIN_FROM_PROGRAM).lexically_normal();
-  if (!fs::exists(path))
-    fail(Fault::kNotFound, "the connector's plugin is not in '", path, "'; install vol-stream again");
-  if (path.find(':') != std::string::npos)
-    fail(Fault::kUnsupported, "HDF5 cannot load a plugin from '", path, "', since that has a colon in it");
-  unsigned kinds = 0;
-  h5::check(H5PLget_loading_state(&kinds), "cannot tell whether HDF5 loads plugins");
-  if ((kinds & H5PL_VOL_PLUGIN) == 0)
-    fail(Fault::kArgument, "HDF5_PLUGIN_PRELOAD turns plugins off, and the connector is one; unset it");
-  unsigned count = 0;
-  h5::check(H5PLsize(&count), "cannot read HDF5's plugin path");
-  for (unsigned index = 0; index < count; ++index) {
-    std::string folder(std::size_t(h5::check(H5PLget(index, nullptr, 0), "cannot read HDF5's plugin path")),
-                       '\0');
-    H5PLget(index, folder.data(), folder.size() + 1);
-    path += ':' + folder.substr(0, folder.find('\0'));
-  }
-  return path;
-}
 
 // The files that the program, and any that it starts, open for writing. The plugin adds an empty name.
 class FileList {
