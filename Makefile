@@ -32,6 +32,7 @@ ONE_THREAD := ^(Seeds|Files|Slow)/|^StoreFailure|^StoreModelLarge
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
 .PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint format bench install clean
+.PHONY: test-pip test-packages chromium bench-viewer dist conda-package
 .NOTPARALLEL:
 
 all: $(ENV)/.build-packages
@@ -47,11 +48,26 @@ test-build: $(ENV)/.test-packages $(patsubst %,$(ENV)/envs/%/.packages,pytables 
 	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=$(BENCHMARKS)
 	cmake --build "$(BUILD)/main"
 
-test: test-sanitizers test-fuzz test-suite
+test: test-sanitizers test-fuzz test-suite test-pip
 
-test-suite: test-build
+test-suite: test-build chromium
 	ctest --test-dir "$(BUILD)/main" -j$(JOBS) --output-on-failure --no-tests=error --progress
 	pytest -q -n $$(($(JOBS) + 1)) --dist worksteal $(PYTEST_SELECTION) $(ARGS)
+
+# The viewer's tests need a browser, and conda-forge has no Chromium. CHROMIUM may name another like it.
+chromium:
+	@command -v "$${CHROMIUM:-chromium}" >/dev/null || { test "$$(id -u)" = 0 && apt-get update -qq && \
+	  apt-get install -qq --yes --no-install-recommends chromium >/dev/null; } || \
+	  { echo "The viewer's tests need Chromium. Install it, or set CHROMIUM to a program like it." >&2; exit 1; }
+
+# pip borrows the build folder, so nothing else may use that meanwhile.
+test-pip: test-build
+	INSTALL_ROUTES=pip pytest -q tests/live/test_install.py
+
+# Three more whole builds: of what is committed, of the source package, and of the conda recipe.
+test-packages: dist conda-package
+	INSTALL_ROUTES=git,wheel,conda DIST="$(BUILD)/dist" CONDA="$(CONDA)" \
+	  pytest -q --timeout 3600 tests/live/test_install.py
 
 test-hdf5-1.14:
 	$(MAKE) test-suite HDF5=1.14
@@ -66,19 +82,34 @@ test-fuzz: test-build
 	  tests/fuzz/protocol.sh "$(BUILD)/fuzz/protocol" "$(BUILD)/main"; protocol=$$?; \
 	  wait $$journal && exit $$protocol
 
-lint: test-build
+lint: test-build viewer/node_modules/.package-lock.json
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff check
 	ruff format --check
 	mypy
+	npm --prefix viewer run --silent lint
 	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -source-filter '^(?!.*/(\.env/|nanobind))'
 
-format: $(ENV)/.test-packages
+format: $(ENV)/.test-packages viewer/node_modules/.package-lock.json
 	clang-format -i $(SOURCES)
 	ruff format
+	npm --prefix viewer run --silent format
 
 bench: test-build
 	python benchmarks/run.py "$(BUILD)/main/bin/vol_stream_bench" $(ARGS)
+
+bench-viewer: test-build chromium
+	python benchmarks/view_rate.py $(ARGS)
+
+# A source package, and a wheel that is built from it. The page is in it, so that needs no npm.
+dist: $(ENV)/.test-packages viewer/node_modules/.package-lock.json
+	rm -rf viewer/dist "$(BUILD)"/dist/volstream-*
+	npm --prefix viewer run --silent bundle
+	python -m build --no-isolation --outdir "$(BUILD)/dist" -C cmake.define.NPM_PROGRAM=false
+
+conda-package: $(ENV)/envs/conda-package/.packages
+	env -u CC -u CXX -u LDFLAGS -u CMAKE_PREFIX_PATH -u PYTHONPATH PATH="$(<D)/bin:$$PATH" rattler-build build \
+	  --recipe conda/recipe.yaml --channel conda-forge --output-dir "$(BUILD)/dist/conda"
 
 install: all
 	cmake --install "$(BUILD)/main" --prefix "$(PREFIX)"
@@ -112,6 +143,12 @@ $(ENV)/.test-packages: environment/build.txt environment/test.txt | $(ENV)/.buil
 
 $(ENV)/envs/pytables/.packages: environment/pytables.txt environment/build.txt environment/test.txt | $(ENV)/.build-packages
 	$(call install_packages,$(call pins,$<) $(filter hdf5=% h5py=% numpy=% python=%,$(call pins,$^)))
+
+$(ENV)/envs/conda-package/.packages: environment/conda-package.txt | $(ENV)/.build-packages
+	$(call install_packages,$(call pins,$<))
+
+viewer/node_modules/.package-lock.json: viewer/package-lock.json | $(ENV)/.build-packages
+	npm --prefix viewer ci --loglevel=error
 
 # Other versions of HDF5, for programs that do not match the connector.
 $(ENV)/envs/hdf5-%/.packages: | $(ENV)/.build-packages

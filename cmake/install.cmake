@@ -14,5 +14,15 @@ install(FILES ${PROJECT_BINARY_DIR}/vol_stream-config.cmake ${PROJECT_BINARY_DIR
         DESTINATION ${package_dir})
 
 file(RELATIVE_PATH prefix_from_pkgconfig /prefix/${CMAKE_INSTALL_LIBDIR}/pkgconfig /prefix)
+# So that a program runs with no LD_LIBRARY_PATH.
+set(hdf5_rpath)
+foreach(library IN LISTS HDF5_LIBRARIES)
+  if(TARGET ${library})
+    get_target_property(library ${library} LOCATION)
+  endif()
+  if(library MATCHES "^(.*)/libhdf5[^/]*$")
+    set(hdf5_rpath -Wl,-rpath,${CMAKE_MATCH_1})
+  endif()
+endforeach()
 configure_file(cmake/vol_stream.pc.in vol_stream.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/vol_stream.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,54 @@
+# For rattler-build; `make conda-package` runs it. variants.yaml says which Python and HDF5 it is for.
+package:
+  name: vol-stream
+  version: 0.1.0
+
+source:
+  path: ..
+
+build:
+  number: 0
+  script:
+    - cmake -S . -B build -G Ninja ${CMAKE_ARGS} -DCMAKE_UNITY_BUILD=ON -DVOL_STREAM_PYTHON=ON -DPython_EXECUTABLE="$PYTHON"
+    - cmake --build build --parallel "$CPU_COUNT"
+    - cmake --install build
+
+requirements:
+  build:
+    - ${{ compiler('c') }}
+    - ${{ compiler('cxx') }}
+    - ${{ stdlib('c') }}
+    - cmake >=3.24
+    - ninja
+    - nodejs >=20
+  host:
+    - asio
+    - cli11
+    - cpp-httplib >=0.43
+    - hdf5
+    - hdf5 * nompi*
+    # The packages of libfabric 2 have no headers.
+    - libfabric 1.22.*
+    - nanobind >=2.5,<3
+    - nlohmann_json
+    - numpy >=2
+    - openssl
+    - python
+    - xxhash
+    - zlib-ng
+  ignore_run_exports:
+    from_package: [cpp-httplib, xxhash]
+
+tests:
+  - python:
+      imports: [volstream]
+      pip_check: false
+  - script:
+      - h5stream doctor
+
+about:
+  summary: "Atomic steps for HDF5: whole, immutable, crash-proof, and delivered live"
+  license: MIT
+  license_file:
+    - LICENSE
+    - build/share/vol-stream/viewer/licences.txt
