@@ -36,8 +36,9 @@ Connection::Connection(std::unique_ptr<Link> link, std::uint64_t max_frame_bytes
     : link_(std::move(link)),
       max_frame_bytes_(max_frame_bytes),
       allocate_([](Frame& frame, std::size_t size) {
-        auto bytes = std::make_shared<Bytes>(size);
-        frame.body = *bytes;
+        // Untouched, so a size that is only claimed takes no memory.
+        auto bytes = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
+        frame.body = {bytes.get(), size};
         frame.owner = std::move(bytes);
       }),
       in_(std::make_unique_for_overwrite<decltype(in_)::element_type>()) {}

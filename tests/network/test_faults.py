@@ -73,6 +73,14 @@ def test_cuts_while_a_writer_and_its_readers_all_run_leave_an_exact_account(wire
         assert_accounts_for(got[0], total)
 
 
+def has_subscriber(out):
+    try:
+        out.wait_subscribers(1, 0)
+    except volstream.TimedOut:
+        return False
+    return True
+
+
 def test_steps_that_are_lost_with_none_after_them_are_an_error(serve):
     relay = serve()
     with volstream.create("run.h5", store="none") as out:
@@ -80,6 +88,7 @@ def test_steps_that_are_lost_with_none_after_them_are_an_error(serve):
         commit(out, 2)
         assert numbers(stream.steps(2)) == unbroken(2)
         relay.stop()
+        eventually(lambda: not has_subscriber(out))  # until then the writer keeps its steps for it
         commit(out, 3)
         serve(listen=f"127.0.0.1:{relay.port}")
         assert "/frame" in stream.schema()

@@ -3,7 +3,9 @@
 import os
 import signal
 import socket
+import struct
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -61,6 +63,29 @@ def test_a_snapshot_stays_at_its_step_across_a_cut_and_moves_on_refresh(wire):
             assert (frame[...] == 0).all()
             frame.refresh()
             assert (frame[...] == 2).all()
+
+
+def test_a_frame_takes_memory_for_what_arrives_and_not_for_what_it_claims(wire, python):
+    code = """
+        import sys, volstream
+        with volstream.snapshot(sys.argv[1]) as file:
+            input("open\\n")
+            print(file["/frame"][...].sum(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+    """
+    with volstream.create("run.h5") as out:
+        commit(out, 2, 1 << 14)
+    reader = python(code, wire.address("run.h5"))
+    assert reader.stdout.readline() == "open\n"
+
+    def claim_a_gigabyte(_):
+        wire.spoil = None
+        threading.Timer(0.2, wire.cut).start()
+        return struct.pack("<Q", 1 << 38 | 1)
+
+    wire.spoil = claim_a_gigabyte
+    total, peak_kilobytes = map(int, reader.communicate("\n")[0].split())
+    assert (total, wire.spoil) == (1 << 14, None)
+    assert peak_kilobytes < 512 << 10
 
 
 def test_a_plain_file_and_its_links_inside_the_folder_open(relay):
