@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the fuzzer of the relay's protocol and runs it briefly. Further arguments go to libFuzzer.
-# What reads the network's bytes is compiled again, and the rest comes from the libraries of an ordinary build.
+# The parts that read the network's bytes are compiled again, and the rest comes from the libraries of an ordinary build.
 set -euo pipefail
 
 if [ $# -lt 2 ]; then
@@ -11,12 +11,15 @@ ordinary=$(cd "$2" && pwd)
 source "$(dirname "$0")/setup.sh"
 shift 2
 
-printf '#include "%s"\n' "$root"/src/{net/connection,hdf5/{type,schema},manifest/region}.cpp \
-  "$root"/src/remote/{client,messages,remote_file,remote_subscriber,step_decoder,subscription_codec,type_codec}.cpp >library.cpp
-printf '#include "%s"\n' "$root"/src/{hdf5/filters,subscriber/{assemble,selection},remote/step_encoder}.cpp \
-  "$root"/src/relay/{file_service,follow_service,service}.cpp "$root"/tests/fuzz/protocol_fuzz.cpp >target.cpp
-printf '%s\n' library.cpp target.cpp | xargs -P 2 -n 1 "${compiler[@]}" -I"$root/include" -c
-"${compiler[@]}" library.o target.o "$ordinary"/src/libvol_stream_{relay,remote,net,subscriber,driver,hdf5,arena,store,manifest,base}.a \
+# The ordinary libraries may each be one unit, so a part is taken whole or not at all. Left out are two files that
+# CMake compiles by themselves, the relay's server, and the handshake, for which the fuzzer has a stand-in.
+for part in remote subscriber relay net hdf5 manifest; do
+  printf '#include "%s"\n' "$root/src/$part"/*.cpp | grep -Ev '/(offer|values|server|handshake)\.cpp"' >"$part.cpp"
+done
+printf '%s\n' {remote,subscriber,relay,net,hdf5,manifest}.cpp "$root/tests/fuzz/protocol_fuzz.cpp" |
+  xargs -P 2 -d '\n' -n 1 "${compiler[@]}" -I"$root/include" -c
+"${compiler[@]}" {remote,subscriber,relay,net,hdf5,manifest,protocol_fuzz}.o \
+  "$ordinary"/src/libvol_stream_{remote,subscriber,driver,arena,store,base}.a \
   "$prefix"/lib/lib{hdf5,z-ng}.so -Wl,-rpath,"$prefix/lib" -o protocol_fuzz
 
 rm -rf corpus
