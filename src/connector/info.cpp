@@ -86,6 +86,9 @@ herr_t from_text(const char* text, void** info) {
       fail(Fault::kArgument, "HDF5_VOL_CONNECTOR has '", text,
            "' after the name; it must be as in 'under_vol=0;under_info={}'");
     }
+#if !H5_VERSION_GE(2, 0, 0)
+    if (value == H5VL_PASSTHRU_VALUE) (void)H5VL_PASSTHRU;  // it is built in, but registered only when named
+#endif
     const h5::Id under(H5VLregister_connector_by_value(value, H5P_DEFAULT), "cannot load connector ", value);
     const std::string under_text(
         spelled.substr(std::size_t(prefix), spelled.size() - std::size_t(prefix) - 1));

@@ -82,7 +82,7 @@ def test_one_that_is_linked_statically_is_stopped():
         int main(void) { return H5Fclose(H5Fcreate("out.h5", H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT)); }
     """)
     libraries = [NEWER / "lib/libhdf5.a", f"-L{NEWER}/lib", f"-Wl,-rpath,{NEWER}/lib,--allow-shlib-undefined"]
-    libraries += ["-lcurl", "-lcrypto", "-lsz", "-lz", "-lpthread", "-ldl", "-lm"]
+    libraries += ["-lcurl", "-lcrypto", "-lsz", "-l:libz.so.1", "-lpthread", "-ldl", "-lm"]
     subprocess.run([os.environ["CC"], "main.c", f"-I{NEWER}/include", *libraries], check=True)
     result = run([*RUN, "./a.out"])
     assert_stopped(result.returncode, result.stderr, "1.12.2, linked into it statically")
