@@ -12,9 +12,9 @@ source "$(dirname "$0")/setup.sh"
 shift 2
 
 # The ordinary libraries may each be one unit, so a part is taken whole or not at all. Left out are two files that
-# CMake compiles by themselves, the relay's server, and the handshake, for which the fuzzer has a stand-in.
+# CMake compiles by themselves, the relay's server and session, and the handshake, which the fuzzer replaces.
 for part in remote subscriber relay net hdf5 manifest; do
-  printf '#include "%s"\n' "$root/src/$part"/*.cpp | grep -Ev '/(offer|values|server|handshake)\.cpp"' >"$part.cpp"
+  printf '#include "%s"\n' "$root/src/$part"/*.cpp | grep -Ev '/(offer|values|server|session|handshake)\.cpp"' >"$part.cpp"
 done
 printf '%s\n' {remote,subscriber,relay,net,hdf5,manifest}.cpp "$root/tests/fuzz/protocol_fuzz.cpp" |
   xargs -P 2 -d '\n' -n 1 "${compiler[@]}" -I"$root/include" -c
