@@ -27,7 +27,9 @@ if(VOL_STREAM_SANITIZE)
 endif()
 
 # The build tree has the layout of an installation, so programs find the plugin the same way in both.
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
+if(NOT DEFINED CMAKE_INSTALL_LIBDIR)  # else giving it a type would make it absolute
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
+endif()
 include(GNUInstallDirs)
 set(VOL_STREAM_PLUGIN_DIR ${CMAKE_INSTALL_LIBDIR}/vol-stream)
 set(VOL_STREAM_PAGE_DIR ${CMAKE_INSTALL_DATADIR}/vol-stream/viewer)

@@ -32,7 +32,7 @@ ONE_THREAD := ^(Seeds|Files|Slow)/|^StoreFailure|^StoreModelLarge
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
 .PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint format bench install clean
-.PHONY: test-pip test-packages chromium bench-viewer dist conda-package
+.PHONY: test-pip test-packages chromium bench-viewer sdist dist conda-package
 .NOTPARALLEL:
 
 all: $(ENV)/.build-packages
@@ -65,7 +65,7 @@ test-pip: test-build
 	INSTALL_ROUTES=pip pytest -q tests/live/test_install.py
 
 # Three more whole builds: of what is committed, of the source package, and of the conda recipe.
-test-packages: dist conda-package
+test-packages: $(ENV)/.test-packages dist conda-package
 	INSTALL_ROUTES=git,wheel,conda DIST="$(BUILD)/dist" CONDA="$(CONDA)" \
 	  pytest -q --timeout 3600 tests/live/test_install.py
 
@@ -101,14 +101,19 @@ bench: test-build
 bench-viewer: test-build chromium
 	python benchmarks/view_rate.py $(ARGS)
 
-# A source package, and a wheel that is built from it. The page is in it, so that needs no npm.
-dist: $(ENV)/.test-packages viewer/node_modules/.package-lock.json
-	rm -rf viewer/dist "$(BUILD)"/dist/volstream-*
+# The source package has the viewer's page in it, so what is built from that needs no npm.
+sdist: $(ENV)/.build-packages viewer/node_modules/.package-lock.json
+	rm -rf viewer/dist "$(BUILD)"/dist/volstream-*.tar.gz
 	npm --prefix viewer run --silent bundle
-	python -m build --no-isolation --outdir "$(BUILD)/dist" -C cmake.define.NPM_PROGRAM=false
+	python -m build --sdist --no-isolation --outdir "$(BUILD)/dist"
 
-conda-package: $(ENV)/envs/conda-package/.packages
-	env -u CC -u CXX -u LDFLAGS -u CMAKE_PREFIX_PATH -u PYTHONPATH PATH="$(<D)/bin:$$PATH" rattler-build build \
+dist: sdist
+	rm -f "$(BUILD)"/dist/volstream-*.whl
+	pip wheel --no-build-isolation --no-deps --no-index --no-cache-dir --wheel-dir "$(BUILD)/dist" \
+	  -C cmake.define.NPM_PROGRAM=false "$(BUILD)"/dist/volstream-*.tar.gz
+
+conda-package: $(ENV)/envs/conda-package/.packages sdist
+	VOL_STREAM_SDIST="$$(echo "$(BUILD)"/dist/volstream-*.tar.gz)" PATH="$(<D)/bin:$$PATH" rattler-build build \
 	  --recipe conda/recipe.yaml --channel conda-forge --output-dir "$(BUILD)/dist/conda"
 
 install: all

@@ -3,8 +3,9 @@ package:
   name: vol-stream
   version: 0.1.0
 
+# The source package has the viewer's page ready built, so the build needs no network.
 source:
-  path: ..
+  path: ${{ env.get("VOL_STREAM_SDIST") }}
 
 build:
   number: 0
@@ -20,7 +21,6 @@ requirements:
     - ${{ stdlib('c') }}
     - cmake >=3.24
     - ninja
-    - nodejs >=20
   host:
     - asio
     - cli11
@@ -36,6 +36,9 @@ requirements:
     - python
     - xxhash
     - zlib-ng
+  run:
+    - numpy >=2
+    - python
   ignore_run_exports:
     from_package: [cpp-httplib, xxhash]
 
@@ -51,4 +54,4 @@ about:
   license: MIT
   license_file:
     - LICENSE
-    - build/share/vol-stream/viewer/licences.txt
+    - viewer/dist/licences.txt
