@@ -76,14 +76,10 @@ Payload Capture::copy(const Variable& variable, const Written& written) {
   return {Encoding::kValues, room->offset, written.size()};
 }
 
-void Capture::write(const VariablePointer& variable, const Transfer& transfer, const void* handle) {
+void Capture::write(const VariablePointer& variable, const Transfer& transfer) {
   const Written written(*variable, transfer, regions_, !stored_);
   if (!written.region()) return;
   const std::size_t index = index_of(variable);
-  lookahead_.visit(
-      index, {handle, static_cast<const std::byte*>(handle) + arena::kLine, &variable->step_serial,
-              &variable->extent.dims, &variable->type, &variable->names_epoch, variable->extent.dims.data(),
-              variable->encoded_names.data()});
   const bool wanted = is_wanted(*variable);
   const bool tiny = stored_ && written.size() <= (variable->storage.layout == H5D_COMPACT ? kInlineHeaderBytes
                                                                                           : kInlineBytes);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "arena/publisher.hpp"
-#include "base/lookahead.hpp"
 #include "connector/transfer.hpp"
 #include "manifest/manifest.hpp"
 
@@ -19,8 +18,7 @@ class Capture {
   [[nodiscard]] const std::vector<VariablePointer>& written() const { return written_; }
   [[nodiscard]] std::uint64_t bytes_pushed() const { return bytes_pushed_; }
 
-  // `handle` is only an address to fetch ahead.
-  void write(const VariablePointer& variable, const Transfer& transfer, const void* handle);
+  void write(const VariablePointer& variable, const Transfer& transfer);
   void write_chunk(const VariablePointer& variable, const hsize_t* offset, std::uint32_t filter_mask,
                    ByteSpan chunk);
   void write_attribute(const VariablePointer& variable, const Under& handle);
@@ -55,7 +53,6 @@ class Capture {
   bool has_chunks_ = false;
   std::vector<VariablePointer> written_;
   std::set<std::size_t> shrunk_;  // after they were written
-  Lookahead<8> lookahead_;
   manifest::Builder builder_;
   h5::RegionBuffer regions_;
   std::vector<const h5::Type*> types_;

@@ -170,8 +170,7 @@ herr_t dataset_write(std::size_t count, void* wrappers[], hid_t types[], hid_t m
     for (std::size_t index = 0; index < count; ++index) {
       capture_write(as_it_is(wrappers[index]), [&](Capture& capture, const VariablePointer& variable) {
         capture.write(variable,
-                      {types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]},
-                      wrappers[index]);
+                      {types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]});
       });
     }
     for (void* wrapper : std::span(wrappers, count)) apply_write_rule(as_it_is(wrapper));

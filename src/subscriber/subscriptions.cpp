@@ -89,9 +89,6 @@ Subscriptions::Route& Subscriptions::route(std::size_t turn, std::string_view pa
   Route& route = as_before ? *last_order_[turn] : look_up(path, is_attribute);
   if (turn < last_order_.size()) last_order_[turn] = &route;
   if (turn == last_order_.size()) last_order_.push_back(&route);
-  lookahead_.visit(turn, {route.path_, &route.channel_,
-                          route.subscription_ == nullptr ? nullptr : &route.subscription_->from_step,
-                          route.channel_.get()});
   return route;
 }
 

@@ -4,7 +4,6 @@
 #include <functional>
 #include <unordered_map>
 
-#include "base/lookahead.hpp"
 #include "hdf5/schema.hpp"
 #include "subscriber/selection.hpp"
 #include "subscriber/values.hpp"
@@ -96,7 +95,6 @@ class Subscriptions {
   std::vector<std::string> globs_;  // a later one wins
   std::unordered_map<std::string, Route, Hash, std::equal_to<>> routes_;
   std::vector<Route*> last_order_;  // by turn, which nearly always has the same path as in the step before
-  Lookahead<4> lookahead_;
 };
 
 }  // namespace volstream::subscriber
