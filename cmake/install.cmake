@@ -7,6 +7,7 @@ install(DIRECTORY include/ TYPE INCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/vol_stream)
 install(EXPORT vol_stream NAMESPACE vol_stream:: FILE vol_stream-targets.cmake DESTINATION ${package_dir})
+string(REGEX MATCH "^[0-9]+[.][0-9]+" hdf5_series ${HDF5_VERSION})
 configure_package_config_file(cmake/vol_stream-config.cmake.in vol_stream-config.cmake
                               INSTALL_DESTINATION ${package_dir} PATH_VARS VOL_STREAM_PLUGIN_DIR)
 write_basic_package_version_file(vol_stream-config-version.cmake COMPATIBILITY SameMajorVersion)

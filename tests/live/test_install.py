@@ -220,3 +220,16 @@ def test_c_and_cpp_programs_build_with_cmake_and_with_pkg_config(installed):
 def test_the_conda_recipe_has_the_version_that_is_installed(installed):
     version = installed.output_of(installed.command, "--version").split()[-1]
     assert f"  version: {version}\n" in (ROOT / "conda/recipe.yaml").read_text()
+
+
+def test_cmake_refuses_another_hdf5_than_it_was_built_with(installed):
+    Path("CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.24)
+        project(user C)
+        find_package(vol_stream REQUIRED)
+    """)
+    other = Path(sys.prefix, "envs/hdf5-1.12.2")
+    command = ["cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={installed.prefix}"]
+    result = subprocess.run([*command, f"-DHDF5_ROOT={other}"], capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "1.12.2" in result.stderr
