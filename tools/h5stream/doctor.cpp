@@ -112,7 +112,9 @@ void check_library(Report& report) {
   h5::check(H5is_library_threadsafe(&is_thread_safe), "cannot tell whether HDF5 is thread-safe");
   const std::string text = concat(major, '.', minor, '.', release, is_thread_safe ? ", thread-safe" : "",
                                   ", in ", hdf5_of(RTLD_DEFAULT).string());
-  if (major == H5_VERS_MAJOR && minor == H5_VERS_MINOR) return report.good("libhdf5", text);
+  // Since 2.0 a later minor version serves too.
+  const bool is_later = major > 1 && minor > H5_VERS_MINOR;
+  if (major == H5_VERS_MAJOR && (minor == H5_VERS_MINOR || is_later)) return report.good("libhdf5", text);
   report.problem("libhdf5",
                  concat(text, ", but vol-stream was built for ", H5_VERS_MAJOR, '.', H5_VERS_MINOR),
                  "take that library off LD_LIBRARY_PATH, or build vol-stream against it");
