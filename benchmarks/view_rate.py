@@ -57,7 +57,8 @@ def write(
     """Writes a uint16 frame a step. Returns when each step began, and the seconds that it took."""
     frames = np.random.default_rng(0).integers(0, 4096, (4, side, side), np.uint16)
     took = []
-    with volstream.create(path, store=store) as out:
+    # With no bound, rewriting would mostly time how fast the kernel finds new pages for the journal.
+    with volstream.create(path, store=store, history_bytes="128M" if mode == "write" else None) as out:
         began = time.monotonic()
         for step in range(steps):
             time.sleep(max(0, began + step / rate - time.monotonic()))
@@ -145,7 +146,7 @@ def live_viewer(side: int, seconds: float, store: Store, mode: Mode) -> Iterator
 
 def cost_to_writer(side: int, seconds: float) -> None:
     """Watches every other half second of one run, since runs differ by more than this does."""
-    with live_viewer(side, 2 * seconds, "file", "append") as (url, writing):
+    with live_viewer(side, 2 * seconds, "file", "write") as (url, writing):
         edges = []
         end = time.monotonic() + 2 * seconds
         while time.monotonic() < end:

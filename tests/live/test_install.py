@@ -79,6 +79,7 @@ def by_pip(folder):
     finally:
         (build / "CMakeCache.txt").write_bytes(cache)
         (build / ".skbuild-info.json").unlink(missing_ok=True)
+        shutil.rmtree(build / ".cmake", ignore_errors=True)  # pip's questions to CMake
         output_of("cmake", build)
 
 

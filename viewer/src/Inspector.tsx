@@ -1,12 +1,12 @@
 import { App, type Fetcher, type GetExportURL, H5GroveProvider } from '@h5web/app';
-import { useMemo } from 'react';
+import { memo, useMemo } from 'react';
 import type { Frame } from './frame';
 import { ask, placeQuery } from './server';
 
 const BASE_URL = new URL('.', location.href).href.slice(0, -1);
 
 /** H5Web's own app, on the step that is shown. */
-export function Inspector({ name, frame }: { name: string; frame: Frame }) {
+export const Inspector = memo(({ name, frame }: { name: string; frame: Frame }) => {
   const { run, step } = frame.place;
   const { path, kind } = frame.outline.selected;
   const provider = useMemo(() => {
@@ -32,4 +32,4 @@ export function Inspector({ name, frame }: { name: string; frame: Frame }) {
       </H5GroveProvider>
     </div>
   );
-}
+});

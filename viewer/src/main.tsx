@@ -1,10 +1,11 @@
 import '@h5web/app/styles.css';
 import './main.css';
 import { enableBigIntSerialization } from '@h5web/app';
-import { useEffect, useState, useSyncExternalStore } from 'react';
+import { memo, useEffect, useState, useSyncExternalStore } from 'react';
 import { createRoot } from 'react-dom/client';
 import { Attributes } from './Attributes';
 import { DatasetView } from './DatasetView';
+import type { Frame, Wishes } from './frame';
 import { Inspector } from './Inspector';
 import { Player, type PlayerState } from './player';
 import { StepBar } from './StepBar';
@@ -25,6 +26,17 @@ function Badge({ state: { status, isSilent } }: { state: PlayerState }) {
     </span>
   );
 }
+
+/** It is not drawn again when only the top bar changes. */
+const Body = memo(({ player, frame, wishes }: { player: Player; frame: Frame; wishes: Wishes }) => (
+  <main>
+    <aside>
+      <Tree player={player} outline={frame.outline} wishes={wishes} />
+      <Attributes details={frame.outline.selected} />
+    </aside>
+    <DatasetView player={player} frame={frame} wishes={wishes} />
+  </main>
+));
 
 function Page({ player }: { player: Player }) {
   const state = useSyncExternalStore(player.subscribe, () => player.state);
@@ -64,15 +76,7 @@ function Page({ player }: { player: Player }) {
       {problem && <p role="alert">{problem}</p>}
       {!frame && <p className="message">{status && 'The stream has no step yet.'}</p>}
       {frame && isInspecting && <Inspector name={name} frame={frame} />}
-      {frame && !isInspecting && (
-        <main>
-          <aside>
-            <Tree player={player} outline={frame.outline} wishes={state.wishes} />
-            <Attributes details={frame.outline.selected} />
-          </aside>
-          <DatasetView player={player} frame={frame} wishes={state.wishes} />
-        </main>
-      )}
+      {frame && !isInspecting && <Body player={player} frame={frame} wishes={state.wishes} />}
     </>
   );
 }
