@@ -11,6 +11,19 @@ ifeq ($(HDF5),1.14)
   REPIN := s/^hdf5=[^=]*/hdf5=1.14.6/; /^(adios2|lammps|openpmd-api)=/d
   PYTEST_SELECTION := -m "not hdf5_2"
 endif
+# So it has with MPI=1. h5py's MPI build needs an older MPICH than HDF5 2.2 does, and MPICH needs libfabric 2.
+ifdef MPI
+  VARIANT := mpi$(if $(HDF5),-hdf5-$(HDF5))
+  REPIN := s/^hdf5=.*/hdf5=$(if $(HDF5),1.14.6,2.1.0)=mpi_mpich*/; s/^h5py=.*/&=mpi_mpich*/; /^libfabric=/d
+  # ADIOS2's needs the newer MPICH, and HDF5 1.14.
+  ifeq ($(MPI),adios)
+    VARIANT := mpi-adios
+    REPIN := s/^hdf5=.*/hdf5=1.14.6=mpi_mpich*/; s/^h5py=.*/libadios2=2.12.1=mpi_mpich*/; /^libfabric=/d
+  endif
+  ENV := $(CURDIR)/.env-$(VARIANT)
+  BUILD := $(CURDIR)/build/$(VARIANT)
+  MPI_OPTIONS := -DVOL_STREAM_FABRIC=OFF
+endif
 PREFIX ?= $(ENV)
 JOBS ?= $(shell nproc)
 # Each part compiles as one unit, which halves a whole build. UNITY=OFF is quicker after a small edit.
@@ -26,12 +39,15 @@ export LDFLAGS := -Wl,-rpath-link,$(ENV)/lib
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 unexport HDF5_VOL_CONNECTOR
 
-CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_UNITY_BUILD=$(UNITY)
+CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_UNITY_BUILD=$(UNITY) $(MPI_OPTIONS)
 # These tests of the store have one thread, so ThreadSanitizer has nothing to find in them.
 ONE_THREAD := ^(Seeds|Files|Slow)/|^StoreFailure|^StoreModelLarge
+# For the linter, on what a serial build leaves out.
+WITH_MPI := -Isrc -Iinclude -isystem .env-mpi/include -isystem .env/include -DADIOS2_HAVE_MPI -DADIOS2_USE_MPI
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
 .PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint format bench install clean
+.PHONY: test-mpi bench-mpi mpi-packages mpi-build
 .PHONY: test-pip test-packages chromium bench-viewer sdist dist conda-package
 .NOTPARALLEL:
 
@@ -48,7 +64,7 @@ test-build: $(ENV)/.test-packages $(patsubst %,$(ENV)/envs/%/.packages,pytables 
 	  -DPython_EXECUTABLE="$(ENV)/bin/python" -DVOL_STREAM_TESTS=ON -DVOL_STREAM_BENCHMARKS=$(BENCHMARKS)
 	cmake --build "$(BUILD)/main"
 
-test: test-sanitizers test-fuzz test-suite test-pip
+test: test-sanitizers test-fuzz test-suite test-pip test-mpi
 
 test-suite: test-build chromium
 	ctest --test-dir "$(BUILD)/main" -j$(JOBS) --output-on-failure --no-tests=error --progress
@@ -72,6 +88,28 @@ test-packages: $(ENV)/.test-packages dist conda-package
 test-hdf5-1.14:
 	$(MAKE) test-suite HDF5=1.14
 
+ifdef MPI
+$(ENV)/.build-packages: environment/mpi.txt
+
+mpi-packages: $(ENV)/.build-packages
+
+mpi-build: mpi-packages
+	cmake -S . -B "$(BUILD)/main" $(CMAKE_OPTIONS) -DVOL_STREAM_VIEWER=OFF -DPython_EXECUTABLE="$(ENV)/bin/python" \
+	  $(if $(filter adios,$(MPI)),-DVOL_STREAM_BENCHMARKS=ON,-DVOL_STREAM_PYTHON=ON -DVOL_STREAM_EXAMPLES=ON)
+	cmake --build "$(BUILD)/main" $(if $(filter adios,$(MPI)),--target vol_stream_bench)
+
+test-mpi: mpi-build
+	pytest -q -n $(JOBS) --dist worksteal tests/mpi $(ARGS)
+else
+test-mpi:
+	$(MAKE) test-mpi MPI=1
+endif
+
+bench-mpi: test-build
+	$(MAKE) mpi-build MPI=adios
+	PATH="$$PATH:$(CURDIR)/.env-mpi-adios/bin" python benchmarks/run.py build/mpi-adios/main/bin/vol_stream_bench \
+	  --sections mpi,mpi-control $(ARGS)
+
 # The parts with no HDF5 in them. ThreadSanitizer cannot place its memory under every kernel's randomisation.
 test-sanitizers: $(ENV)/.test-packages
 	$(call sanitize,address,address$(comma)undefined)
@@ -89,6 +127,9 @@ lint: test-build viewer/node_modules/.package-lock.json
 	mypy
 	npm --prefix viewer run --silent lint
 	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -source-filter '^(?!.*/(\.env/|nanobind))'
+	$(MAKE) mpi-packages MPI=1
+	clang-tidy --quiet src/mpi/parallel.cpp benchmarks/src/mpi_*.cpp -- -std=c++20 $(WITH_MPI)
+	clang-tidy --quiet examples/mpi/*.c -- $(WITH_MPI)
 
 format: $(ENV)/.test-packages viewer/node_modules/.package-lock.json
 	clang-format -i $(SOURCES)

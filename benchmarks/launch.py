@@ -23,6 +23,9 @@ Report = dict[str, Any]  # the line of JSON that a role prints; see src/roles.hp
 # The first steps of a run pay for connections and first allocations, which is not latency.
 LATENCY_WARM_UP_STEPS = 2
 
+MPIEXEC = ("mpiexec", "-launcher", "fork", "-localhost", "127.0.0.1")
+MPICH_SETTINGS = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+
 
 class RunError(Exception):
     """A process lost a step, failed or ran out of time."""
@@ -37,6 +40,7 @@ class Run:
     readers: int = 1
     share: int = 1  # each reader wants one part in this many
     period_us: int = 0  # 0: flat out
+    ranks: int = 0  # of the writer, if it is an MPI job
     replay: bool = False  # the readers start after the writer has gone
     python_writer: bool = False
     python_reader: bool = False
@@ -98,6 +102,8 @@ class Launcher:
     def _environment(self, run: Run) -> dict[str, str]:
         # Idle BLAS threads spin for a while after NumPy is imported, on cores that the run needs.
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "VOL_STREAM_TOKEN": secrets.token_hex(32)}
+        if run.ranks:
+            environment |= MPICH_SETTINGS
         if run.transport == "sst":
             environment["LD_PRELOAD"] = str(self.binary.with_name("libvol_stream_bench_sockets.so"))
         return environment
@@ -106,6 +112,7 @@ class Launcher:
         in_python = run.python_writer if role == "writer" else run.python_reader
         script = Path(__file__).with_name("python_role.py")
         return [
+            *([*MPIEXEC, "-n", str(run.ranks)] if run.ranks and role == "writer" else []),
             *([str(self.binary.with_name("h5stream")), "run", "--"] if role in run.under_connector else []),
             *([sys.executable, str(script)] if in_python else [str(self.binary)]),
             role,
@@ -115,6 +122,7 @@ class Launcher:
             f"--variables={run.workload.variables}",
             f"--bytes={run.workload.variable_bytes}",
             *([f"--share={run.share}"] if run.share > 1 else []),
+            *([f"--set=ranks={run.ranks}"] if run.ranks else []),
             f"--timeout-s={self.timeout_s}",
             *(["--append"] if run.workload.appended else []),
             *([f"--period-us={run.period_us}"] if run.period_us else []),

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from launch import Launcher
 from measure import Bench, Effort
-from sections import SECTIONS, TRANSPORTS, Plan
+from sections import MPI_SECTIONS, SECTIONS, TRANSPORTS, Plan
 from workloads import NAMED, Workload, parse_workload
 
 
@@ -44,7 +44,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--transports", type=_names_from(TRANSPORTS), default=list(TRANSPORTS), help=", ".join(TRANSPORTS))
     add(
         "--sections",
-        type=_names_from(SECTIONS),
+        type=_names_from(SECTIONS | MPI_SECTIONS),
         default=list(SECTIONS),
         help=f"{', '.join(SECTIONS)} (default: all)",
     )
@@ -87,7 +87,7 @@ def main() -> int:
 
     tables = {}
     for name in arguments.sections:
-        table = SECTIONS[name](plan)
+        table = (SECTIONS | MPI_SECTIONS)[name](plan)
         if table.figures or table.ratios:
             print(table, flush=True)
             tables[name] = asdict(table)

@@ -252,6 +252,42 @@ def _in_folder(measure: Callable[[Path, Plan], Table]) -> Callable[[Plan], Table
     return section
 
 
+def mpi(plan: Plan) -> Table:
+    table = Table("Steps per second from two ranks")
+    for whole in plan.workloads:
+        workload = _for_ranks(whole, 2, max(4, whole.variable_bytes // 2))
+        runs = plan.runs(workload, "stream", "sst", ranks=2)
+        rates = _rates(plan, table, runs | plan.runs(workload, "file", "native", ranks=2, readers=0))
+        if times := _ratio(rates, "stream", "sst"):
+            table.add_ratio("Stream only / SST", whole.name, at_least(times, 2))
+        if times := _ratio(rates, "file", "native"):
+            table.add_ratio("File kept / HDF5, with no reader", whole.name, at_least(times, 0.8))
+    return table
+
+
+def mpi_control(plan: Plan) -> Table:
+    table = Table("MPI calls and their bytes at rank 0, for a step in which each rank appends 32 KiB")
+    for ranks in (2,) if plan.bench.effort.quick else (2, 4, 8, 16, 32):
+        workload = _for_ranks(NAMED["tail"], ranks, NAMED["tail"].variable_bytes)
+        for name, run in plan.runs(
+            workload, "stream", "file", "native", ranks=ranks, readers=0, steps=10
+        ).items():
+            if outcome := plan.bench.attempt(run):
+                counts = {
+                    f"{TRANSPORTS[name]}: {kind}": outcome.writer[kind] / 10 for kind in ("calls", "bytes")
+                }
+                table.add_figures(f"{ranks} ranks", counts)
+    return table
+
+
+def _for_ranks(workload: Workload, ranks: int, block_bytes: int) -> Workload:
+    """Each rank's block of a dataset counts as a variable."""
+    return replace(workload, variables=ranks * workload.variables, variable_bytes=block_bytes)
+
+
+# These need a build with MPI, which can run no others.
+MPI_SECTIONS: dict[str, Callable[[Plan], Table]] = {"mpi": mpi, "mpi-control": mpi_control}
+
 SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "throughput": throughput,
     "relay": relay,

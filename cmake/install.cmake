@@ -12,6 +12,7 @@ configure_package_config_file(cmake/vol_stream-config.cmake.in vol_stream-config
                               INSTALL_DESTINATION ${package_dir} PATH_VARS VOL_STREAM_PLUGIN_DIR)
 write_basic_package_version_file(vol_stream-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/vol_stream-config.cmake ${PROJECT_BINARY_DIR}/vol_stream-config-version.cmake
+              cmake/parallel_hdf5.cmake
         DESTINATION ${package_dir})
 
 file(RELATIVE_PATH prefix_from_pkgconfig /prefix/${CMAKE_INSTALL_LIBDIR}/pkgconfig /prefix)

@@ -11,24 +11,8 @@
 namespace bench {
 namespace {
 
-struct Transport {
-  std::unique_ptr<Writer> (*open_writer)(const Run&);
-  std::unique_ptr<Reader> (*open_reader)(const Run&);  // null if it cannot be followed
-};
-
 int play(int argc, char** argv) {
-  const std::map<std::string, Transport> transports = {
-      {"stream", {open_stream_only_writer, open_vol_stream_reader}},
-      {"relay", {open_stream_only_writer, open_relayed_reader}},
-      {"file", {open_file_kept_writer, open_vol_stream_reader}},
-      {"sst", {open_sst_writer, open_sst_reader}},
-      {"bp5", {open_bp5_writer, open_bp5_reader}},
-      {"swmr", {open_swmr_writer, open_swmr_reader}},
-      {"native", {open_native_writer, nullptr}},
-      {"tcp", {open_tcp_writer, open_tcp_reader}},
-      {"shm", {open_shared_memory_writer, open_shared_memory_reader}},
-  };
-
+  const std::map<std::string, Transport> transports = list_transports();
   Run run;
   std::string role;
   std::string name;
@@ -62,7 +46,9 @@ int play(int argc, char** argv) {
 
   const Transport& transport = transports.at(name);
   if (role == "writer") {
-    std::cout << play_writer(*transport.open_writer(run), run, std::chrono::microseconds(period_us)) << '\n';
+    const auto writer = transport.open_writer(run);
+    const std::string report = play_writer(*writer, run, std::chrono::microseconds(period_us));
+    if (writer->reports()) std::cout << report << '\n';
   } else if (transport.open_reader != nullptr) {
     std::cout << play_reader(*transport.open_reader(run), run, index, period_us > 0) << '\n';
   } else {

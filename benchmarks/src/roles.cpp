@@ -61,12 +61,14 @@ std::string play_writer(Writer& writer, const Run& run, std::chrono::microsecond
   const std::int64_t end_ns = now_ns();
   const std::int64_t cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID) - start_cpu_ns;
 
+  const std::string counts = writer.counts();
+
   // Closing must not take a core from the reader of the last timed step.
   if (paced) std::this_thread::sleep_until(due);
   writer.close();
   return std::format(
-      R"({{"start_ns":{},"end_ns":{},"closed_ns":{},"cpu_ns":{},"peak_rss_bytes":{},"step_ns":[{}]}})",
-      start_ns, end_ns, now_ns(), cpu_ns, peak_rss_bytes(), join(step_ns));
+      R"({{{}"start_ns":{},"end_ns":{},"closed_ns":{},"cpu_ns":{},"peak_rss_bytes":{},"step_ns":[{}]}})",
+      counts, start_ns, end_ns, now_ns(), cpu_ns, peak_rss_bytes(), join(step_ns));
 }
 
 std::string play_reader(Reader& reader, const Run& run, unsigned index, bool paced) {

@@ -41,6 +41,11 @@ class Writer {
 
   // Ends the stream. Separate from the destructor so that a failure fails the run.
   virtual void close() {}
+
+  // In an MPI job only one rank does.
+  virtual bool reports() const { return true; }
+  // More members for the report's JSON, each followed by a comma.
+  virtual std::string counts() const { return ""; }
 };
 
 class Reader {
@@ -53,6 +58,14 @@ class Reader {
 
   virtual void close() {}
 };
+
+struct Transport {
+  std::unique_ptr<Writer> (*open_writer)(const Run&);
+  std::unique_ptr<Reader> (*open_reader)(const Run&);  // null if it cannot be followed
+};
+
+// A serial build has those below, and an MPI build its own.
+std::map<std::string, Transport> list_transports();
 
 // A reader may be opened before its writer, and then waits for it.
 

@@ -3,6 +3,7 @@
 
 #include <format>
 #include <fstream>
+#include <iomanip>
 
 #include "hdf5_datasets.hpp"
 #include "rendezvous.hpp"
@@ -27,7 +28,7 @@ Handle access_list(const Run& run, H5VL_stream_store_t store) {
 
 std::string relay_address(const Run& run) {
   std::ifstream announcement(run.folder / "run.h5.vsgroup");
-  for (std::string key, value; announcement >> key >> value;) {
+  for (std::string key, value; announcement >> key >> std::quoted(value);) {
     if (key == "relay") return value;
   }
   throw std::runtime_error("the writer has no relay");

@@ -1,8 +1,8 @@
 #include "array_file.hpp"
 
-#include "base/process.hpp"
 #include "hdf5/schema.hpp"
 #include "hdf5/storage.hpp"
+#include "mpi/team.hpp"
 
 namespace volstream::python {
 namespace {
@@ -56,14 +56,20 @@ bool can_resize(const h5::Extent& extent, hid_t dataset, Indices shape) {
 
 }  // namespace
 
+ArrayFile::ArrayFile(hid_t file, std::optional<std::size_t> rank)
+    : file_(file), rank_(rank), collective_(rank ? mpi::collective_transfer() : h5::Id()) {}
+
 ArrayFile::Dataset& ArrayFile::remember(const std::string& path, h5::Id id) {
   if (datasets_.size() >= kMaxOpenDatasets) datasets_.erase(datasets_.begin());
   h5::Id type(H5Dget_type(id), "cannot inspect '", path, "'");
   h5::Id space(H5Dget_space(id), "cannot inspect '", path, "'");
   h5::Extent extent = h5::Extent::of(space);
   const std::uint64_t address = h5::address_of(info_of(id, ".").token);
+  const bool is_filtered =
+      rank_ && h5::Storage::of(h5::Id(H5Dget_create_plist(id), "cannot inspect '", path, "'")).filtered;
   return datasets_[path] = {.id = std::move(id),
                             .address = address,
+                            .is_filtered = is_filtered,
                             .type = std::move(type),
                             .extent = std::move(extent),
                             .file_space = std::move(space)};
@@ -153,7 +159,8 @@ void ArrayFile::write(const std::string& path, Dataset* dataset, const Values& v
              " of shape ", h5::describe(values.shape), "; replacing it would lose its attributes or links");
       }
       // The old one goes only once the new one is there.
-      const std::string spare = concat(path, ".", random_id());
+      std::string spare = path + '~';
+      while (H5Lexists(file_, spare.c_str(), H5P_DEFAULT) > 0) spare += '~';
       h5::Id fresh = std::move(create(spare, values.type, values.shape, false, layout).id);
       datasets_.erase(spare);
       datasets_.erase(path);
@@ -164,12 +171,13 @@ void ArrayFile::write(const std::string& path, Dataset* dataset, const Values& v
     }
   }
   if (dataset == nullptr) dataset = &create(path, values.type, values.shape, false, layout);
+  if (rank_) return write_block(path, *dataset, values, 0);
   h5::check(H5Dwrite(dataset->id, values.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data), "cannot write '",
             path, "'");
 }
 
 void ArrayFile::add_rows(const std::string& path, Dataset& dataset, const Values& values, Index rows,
-                         Indices row_shape) {
+                         Indices row_shape) const {
   std::vector<Index>& dims = dataset.extent.dims;
   if (dims.empty() || !std::ranges::equal(std::span(dims).subspan(1), row_shape)) {
     fail(Fault::kArgument, "'", path, "' has the shape ", h5::describe(dims),
@@ -186,6 +194,7 @@ void ArrayFile::add_rows(const std::string& path, Dataset& dataset, const Values
   count[0] += rows;
   h5::check(H5Dset_extent(dataset.id, count.data()), "cannot extend '", path, "'");
   dims[0] += rows;
+  if (rank_) return write_block(path, dataset, values, start[0]);
   count[0] = rows;
   if (!dataset.memory_space.is_open() || dataset.memory_rows != rows) {
     dataset.memory_space =
@@ -199,6 +208,31 @@ void ArrayFile::add_rows(const std::string& path, Dataset& dataset, const Values
   h5::check(
       H5Dwrite(dataset.id, values.type, dataset.memory_space, dataset.file_space, H5P_DEFAULT, values.data),
       "cannot write '", path, "'");
+}
+
+void ArrayFile::write_block(const std::string& path, const Dataset& dataset, const Values& values,
+                            Index first_row) const {
+  const std::vector<Index>& dims = dataset.extent.dims;
+  // A row lacks the dataset's first axis.
+  const std::size_t lacking = dims.size() - values.shape.size();
+  std::vector<Index> start(dims.size(), 0);
+  std::vector<Index> count(dims.size(), 1);
+  std::ranges::copy(values.block ? values.block->count : values.shape,
+                    count.begin() + std::ptrdiff_t(lacking));
+  if (values.block) std::ranges::copy(values.block->start, start.begin() + std::ptrdiff_t(lacking));
+  const std::string writing = concat("cannot write '", path, "'");
+  const h5::Id file_space = dataset.extent.space();
+  const h5::Id memory_space = h5::Extent{.dims = count, .max_dims = count}.space();
+  if (manifest::product(count) == 0 || (!values.block && *rank_ > 0)) {
+    h5::check(H5Sselect_none(file_space) | H5Sselect_none(memory_space), writing);
+  } else if (!dims.empty()) {
+    start[0] += first_row;
+    h5::check(H5Sselect_hyperslab(file_space, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
+              writing);
+  }
+  h5::check(H5Dwrite(dataset.id, values.type, memory_space, file_space,
+                     dataset.is_filtered ? hid_t(collective_) : H5P_DEFAULT, values.data),
+            writing);
 }
 
 h5::Id ArrayFile::put(Mode mode, const std::string& path, const Values& values, const Layout& layout,

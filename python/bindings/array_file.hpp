@@ -11,10 +11,17 @@ namespace volstream::python {
 
 class ArrayFile {
  public:
+  // The part of a value that one rank of an MPI job has.
+  struct Block {
+    h5::Indices start;
+    h5::Indices count;
+  };
+
   struct Values {
     hid_t type;
     h5::Indices shape;
     const void* data;
+    std::optional<Block> block;  // if `data` is not all of `shape`
   };
 
   struct Filter {
@@ -30,7 +37,8 @@ class ArrayFile {
 
   enum class Mode : std::uint8_t { kWrite, kAppend, kExtend };
 
-  explicit ArrayFile(hid_t file) : file_(file) {}
+  // `rank` is given in an MPI job, where put() is collective, and a value that has no block is rank 0's.
+  ArrayFile(hid_t file, std::optional<std::size_t> rank);
 
   // Returns nothing once it has written, or else the type of the dataset, which is not that of the values.
   // With `replace`, a write replaces such a dataset.
@@ -44,6 +52,7 @@ class ArrayFile {
   struct Dataset {
     h5::Id id;
     std::uint64_t address = 0;
+    bool is_filtered = false;
     h5::Id type;
     h5::Extent extent;
     hid_t checked_type = H5I_INVALID_HID;  // known to equal its own
@@ -57,10 +66,15 @@ class ArrayFile {
   Dataset& create(const std::string& path, hid_t type, h5::Indices shape, bool grows, const Layout& layout);
   void write(const std::string& path, Dataset* dataset, const Values& values, const Layout& layout,
              bool same_type);
-  static void add_rows(const std::string& path, Dataset& dataset, const Values& values, h5::Index rows,
-                       h5::Indices row_shape);
+  void add_rows(const std::string& path, Dataset& dataset, const Values& values, h5::Index rows,
+                h5::Indices row_shape) const;
+  // Puts the values from `first_row` on.
+  void write_block(const std::string& path, const Dataset& dataset, const Values& values,
+                   h5::Index first_row) const;
 
   hid_t file_;
+  std::optional<std::size_t> rank_;
+  h5::Id collective_;
   bool shared_ = false;
   std::unordered_map<std::string, Dataset> datasets_;
 };

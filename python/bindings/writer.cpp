@@ -12,12 +12,15 @@
 #include "array_file.hpp"
 #include "base/process.hpp"
 #include "form.hpp"
+#include "mpi/team.hpp"
 #include "subscriber/subscriber.hpp"
 
 namespace volstream::python {
 namespace {
 
 using nb::literals::operator""_a;
+// Where a rank's block starts, and the shape of the whole.
+using Placement = std::optional<std::pair<std::vector<h5::Index>, std::vector<h5::Index>>>;
 using FilterArgument = std::pair<H5Z_filter_t, std::vector<unsigned>>;
 
 constexpr std::uint64_t kWaitSliceMs = 50;
@@ -62,7 +65,7 @@ class Writer {
  public:
   Writer(const nb::bytes& path, const std::string& mode, int store, int sync, std::uint64_t arena_bytes,
          std::uint64_t history_bytes, const std::optional<nb::bytes>& spill_dir,
-         const std::optional<std::string>& na, nb::object coerce)
+         const std::optional<std::string>& na, std::optional<int> communicator, nb::object coerce)
       : coerce_(std::move(coerce)) {
     const H5VL_stream_config_t config{.version = H5VL_STREAM_CONFIG_VERSION,
                                       .store = static_cast<H5VL_stream_store_t>(store),
@@ -76,6 +79,8 @@ class Writer {
     in_hdf5([&] {
       const h5::Quiet quiet;
       const h5::Id access = stream_access(config);
+      const auto rank =
+          communicator ? std::optional(mpi::use_communicator(access, *communicator)) : std::nullopt;
       // The chunk index of HDF5 1.10 appends in constant time, and changes few bytes when it does.
       h5::check(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_LATEST),
                 "cannot choose the file format");
@@ -83,7 +88,9 @@ class Writer {
                          ? H5Fopen(name, H5F_ACC_RDWR, access)
                          : H5Fcreate(name, mode == "w" ? H5F_ACC_TRUNC : H5F_ACC_EXCL, H5P_DEFAULT, access),
                      "cannot open '", name, "'");
-      arrays_.emplace(file_);
+      arrays_.emplace(file_, rank);
+      // Closing a second id is collective, so every rank has one whether or not it uses h5py.
+      if (rank) spare_ = h5::Id(H5Freopen(file_), "cannot reopen the file");
     });
   }
   Writer(const Writer&) = delete;
@@ -103,6 +110,7 @@ class Writer {
       const h5::Quiet quiet;
       arrays_.reset();
       types_.clear();
+      spare_ = {};
       // An id that failed to close is still there, and goes with the second try.
       h5::Id file = std::move(file_);
       if (file.is_open()) h5::check(H5Fclose(file), "cannot close the file");
@@ -122,7 +130,7 @@ class Writer {
       return succeeds_in_time(H5Fwait_stream_queue(file_, 0), "cannot wait for subscribers");
     });
     if (!done)
-      wait(Deadline::never(),
+      wait(UINT64_MAX,
            [](hid_t file, std::uint64_t slice_ms) { return H5Fwait_stream_queue(file, slice_ms); });
   }
 
@@ -139,7 +147,7 @@ class Writer {
   }
 
   bool wait_subscribers(std::uint64_t count, std::uint64_t timeout_ms) {
-    return wait(Deadline::after_ms(timeout_ms), [&](hid_t file, std::uint64_t slice_ms) {
+    return wait(timeout_ms, [&](hid_t file, std::uint64_t slice_ms) {
       return H5Fwait_subscribers(file, count, slice_ms);
     });
   }
@@ -169,13 +177,13 @@ class Writer {
   hid_t reopen() {
     return locked([&] {
       arrays_->share();
-      return h5::check(H5Freopen(file_), "cannot reopen the file");
+      return spare_.is_open() ? spare_.release() : h5::check(H5Freopen(file_), "cannot reopen the file");
     });
   }
 
   void put(int mode, const nb::str& path, nb::handle value,
            const std::optional<std::vector<h5::Index>>& chunk,
-           const std::optional<std::vector<FilterArgument>>& filters) {
+           const std::optional<std::vector<FilterArgument>>& filters, const Placement& placement) {
     ArrayFile::Layout layout{.chunk = chunk.value_or(std::vector<h5::Index>{}), .filters = {}};
     for (const auto& [id, parameters] : filters.value_or(std::vector<FilterArgument>{}))
       layout.filters.push_back({id, parameters});
@@ -186,14 +194,14 @@ class Writer {
         !is_storable(as_array(value))) {
       array = coerce_(path, value, nb::none(), false);
     }
-    const auto stored = try_put(put_mode, name, array, layout, false);
+    const auto stored = try_put(put_mode, name, array, placement, layout, false);
     if (!stored) return;
     // Values that the dataset's type can hold are converted to it. Others replace the dataset, if they may.
     const nb::object converted = coerce_(path, array, stored->dtype(), put_mode == ArrayFile::Mode::kWrite);
     if (converted.is_none()) {
-      try_put(put_mode, name, array, layout, true);
+      try_put(put_mode, name, array, placement, layout, true);
     } else {
-      try_put(put_mode, name, converted, layout, false, true);
+      try_put(put_mode, name, converted, placement, layout, false, true);
     }
   }
 
@@ -213,6 +221,7 @@ class Writer {
     (void)new std::optional<ArrayFile>(std::exchange(arrays_, std::nullopt));
     for (auto& [form, type] : types_) type.release();
     file_.release();
+    spare_.release();
   }
 
   template <class Body>
@@ -230,19 +239,16 @@ class Writer {
     });
   }
 
-  // Waits in slices, between which Ctrl-C and other threads get their turn.
+  // Waits in slices, between which Ctrl-C and other threads get their turn. It counts them rather than watch
+  // the clock, so that every rank of an MPI job makes the same calls.
   template <class Wait>
-  bool wait(const Deadline& deadline, Wait wait_for) {
+  bool wait(std::uint64_t left_ms, Wait wait_for) {
     for (;;) {
-      const auto slice = std::chrono::ceil<std::chrono::milliseconds>(
-          deadline.remaining(std::chrono::milliseconds(kWaitSliceMs)));
-      if (locked([&] {
-            return succeeds_in_time(wait_for(file_, std::uint64_t(slice.count())),
-                                    "cannot wait for subscribers");
-          }))
+      const std::uint64_t slice_ms = std::min(left_ms, kWaitSliceMs);
+      if (locked([&] { return succeeds_in_time(wait_for(file_, slice_ms), "cannot wait for subscribers"); }))
         return true;
       check_signals();
-      if (deadline.passed()) return false;
+      if ((left_ms -= slice_ms) == 0) return false;
     }
   }
 
@@ -259,7 +265,8 @@ class Writer {
   // Returns the form of the dataset if that is not the array's. `as_stored` says that the array has been
   // converted.
   std::optional<Form> try_put(ArrayFile::Mode mode, const std::string& path, nb::handle array_object,
-                              const ArrayFile::Layout& layout, bool replace, bool as_stored = false) {
+                              const Placement& placement, const ArrayFile::Layout& layout, bool replace,
+                              bool as_stored = false) {
     PyArrayObject* array = as_array(array_object);
     const auto form = form_of(array, path);
     const auto* data = static_cast<const std::byte*>(PyArray_DATA(array));
@@ -274,11 +281,17 @@ class Writer {
     }
     const h5::Indices shape(reinterpret_cast<const h5::Index*>(PyArray_DIMS(array)),
                             std::size_t(PyArray_NDIM(array)));
+    const auto values_as = [&](hid_t type) {
+      return placement ? ArrayFile::Values{type, placement->second, data, {{placement->first, shape}}}
+                       : ArrayFile::Values{type, shape, data, {}};
+    };
+    if (placement && (placement->first.size() != shape.size() || placement->second.size() != shape.size()))
+      fail(Fault::kArgument, "a block of shape ", h5::describe(shape), " cannot be part of '", path, "'");
     return locked([&]() -> std::optional<Form> {
       if (types_.size() >= kMaxKnownTypes) types_.clear();
       h5::Id& type = types_[form];
       if (!type.is_open()) type = form->type();
-      const h5::Id stored = arrays_->put(mode, path, {type, shape, data}, layout, replace);
+      const h5::Id stored = arrays_->put(mode, path, values_as(type), layout, replace);
       if (!stored.is_open()) return std::nullopt;
       if (!as_stored) return Form::of_type(stored);
       // The two have one layout, and differ only in what NumPy does not know, such as a character set.
@@ -286,7 +299,7 @@ class Writer {
         fail(Fault::kUnsupported, "'", path, "' is ", h5::Type(stored).describe(),
              "; write it through Writer.h5");
       }
-      arrays_->put(mode, path, {stored, shape, data}, layout, false);
+      arrays_->put(mode, path, values_as(stored), layout, false);
       return std::nullopt;
     });
   }
@@ -297,6 +310,7 @@ class Writer {
 
   std::mutex mutex_;
   h5::Id file_;
+  h5::Id spare_;
   std::optional<ArrayFile> arrays_;
   std::map<std::shared_ptr<const Form>, h5::Id> types_;
 };
@@ -346,13 +360,15 @@ std::string hdf5_library_of(const std::optional<std::string>& module) {
 void bind_writer(nb::module_& module) {
   nb::class_<Writer>(module, "Writer")
       .def(nb::init<const nb::bytes&, const std::string&, int, int, std::uint64_t, std::uint64_t,
-                    const std::optional<nb::bytes>&, const std::optional<std::string>&, nb::object>(),
+                    const std::optional<nb::bytes>&, const std::optional<std::string>&, std::optional<int>,
+                    nb::object>(),
            "path"_a, "mode"_a, "store"_a, "sync"_a, "arena_bytes"_a, "history_bytes"_a, "spill_dir"_a.none(),
-           "na"_a.none(), "coerce"_a)
+           "na"_a.none(), "communicator"_a.none(), "coerce"_a)
       .def("begin_step", &Writer::begin_step)
       .def("end_step", &Writer::end_step)
       .def("abort_open_step", &Writer::abort_open_step)
-      .def("put", &Writer::put, "mode"_a, "path"_a, "value"_a.none(), "chunk"_a.none(), "filters"_a.none())
+      .def("put", &Writer::put, "mode"_a, "path"_a, "value"_a.none(), "chunk"_a.none(), "filters"_a.none(),
+           "placement"_a.none())
       .def("wait_subscribers", &Writer::wait_subscribers)
       .def("set_queue_policy", &Writer::set_queue_policy)
       .def("set_retention", &Writer::set_retention)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy
 from numpy.typing import ArrayLike
 
 from volstream import _arguments, _core, _h5py
@@ -18,6 +19,7 @@ from volstream._values import coerce
 
 if TYPE_CHECKING:
     import h5py
+    from mpi4py import MPI
 
 _WRITE, _APPEND, _EXTEND = range(3)
 
@@ -53,9 +55,13 @@ class Writer:
     `compression` count only then. `compression` is "gzip", a gzip level, or a mapping with h5py's keys
     "compression" and "compression_opts" for any installed filter, such as hdf5plugin's objects. What is done
     outside a step is kept, but is no step and is not delivered.
+
+    In an MPI job every rank makes every call. A rank that has only a block of a value gives its `start` and
+    the `shape` of the whole. Without those, the value is rank 0's.
     """
 
-    def __init__(self, path: PathLike, core: _core.Writer) -> None:
+    def __init__(self, path: PathLike, core: _core.Writer, is_parallel: bool) -> None:
+        self._is_parallel = is_parallel
         self.path = os.fsdecode(path)
         self._core = core
         self._plain_step = _OpenStep(core, (), 0)
@@ -80,9 +86,12 @@ class Writer:
         *,
         chunks: Sequence[int] | None = None,
         compression: Compression = None,
+        start: Sequence[int] | None = None,
+        shape: Sequence[int] | None = None,
     ) -> None:
         """Adds one row to a dataset. A value that its dtype cannot hold raises ValueError."""
-        self._core.put(_APPEND, path, row, _chunks(path, chunks), _arguments.filters(compression))
+        block = None if start is None and shape is None else self._block(path, row, start, shape)
+        self._core.put(_APPEND, path, row, _chunks(path, chunks), _arguments.filters(compression), block)
 
     def extend(
         self,
@@ -91,9 +100,12 @@ class Writer:
         *,
         chunks: Sequence[int] | None = None,
         compression: Compression = None,
+        start: Sequence[int] | None = None,
+        shape: Sequence[int] | None = None,
     ) -> None:
         """Adds several rows, as `append` adds one."""
-        self._core.put(_EXTEND, path, rows, _chunks(path, chunks), _arguments.filters(compression))
+        block = None if start is None and shape is None else self._block(path, rows, start, shape)
+        self._core.put(_EXTEND, path, rows, _chunks(path, chunks), _arguments.filters(compression), block)
 
     def write(
         self,
@@ -102,9 +114,28 @@ class Writer:
         *,
         chunks: Sequence[int] | None = None,
         compression: Compression = None,
+        start: Sequence[int] | None = None,
+        shape: Sequence[int] | None = None,
     ) -> None:
         """Sets a whole dataset. It is replaced if it cannot take the value's shape or hold its elements."""
-        self._core.put(_WRITE, path, value, _chunks(path, chunks), _arguments.filters(compression))
+        block = None if start is None and shape is None else self._block(path, value, start, shape)
+        self._core.put(_WRITE, path, value, _chunks(path, chunks), _arguments.filters(compression), block)
+
+    def _block(
+        self, path: str, block: ArrayLike, start: Sequence[int] | None, shape: Sequence[int] | None
+    ) -> tuple[list[int], list[int]]:
+        if start is None or shape is None or not self._is_parallel:
+            raise ValueError(f"a block of {path!r} needs both start and shape, and a writer that has a comm")
+        first = [_arguments.count("start", index, 2**62) for index in start]
+        whole = [_arguments.count("shape", length, 2**62) for length in shape]
+        count = numpy.shape(block)
+        if not len(first) == len(whole) == len(count) or any(
+            map(operator.gt, map(operator.add, first, count), whole)
+        ):
+            raise ValueError(
+                f"{path!r} has the shape {tuple(whole)}, and no block of {count} at {tuple(first)}"
+            )
+        return first, whole
 
     @property
     def h5(self) -> "h5py.File":
@@ -197,23 +228,29 @@ def create(
     history_bytes: int | str | None = None,
     spill_dir: PathLike | None = None,
     na: str | None = None,
+    comm: "MPI.Intracomm | None" = None,
 ) -> Writer:
     """Starts writing a stream.
 
     Mode "w" replaces a file that exists, "x" refuses it, and "a" goes on after its last step, recovering it
     if need be. Each setting that is None comes from its VOL_STREAM_* variable, or else has its default.
+    With `comm`, an mpi4py communicator, its ranks write the stream together.
     """
     _arguments.choice("mode", mode, ("w", "x", "a"))
     name = _arguments.file_name(path)
+    exists = mode == "a" and os.path.exists(name)
+    if comm is not None and mode == "a":
+        exists = comm.bcast(exists)
     core = _core.Writer(
         name,
-        ("r+" if os.path.exists(name) else "x") if mode == "a" else mode,
+        ("r+" if exists else "x") if mode == "a" else mode,
         0 if store is None else 1 + _arguments.choice("store", store, ("file", "none")),
         0 if sync is None else 1 + _arguments.choice("sync", sync, ("normal", "full", "off")),
         _size("arena_bytes", arena_bytes),
         _size("history_bytes", history_bytes),
         None if spill_dir is None else _arguments.file_name(spill_dir),
         na,
+        None if comm is None else comm.py2f(),
         coerce,
     )
-    return Writer(path, core)
+    return Writer(path, core, comm is not None)

@@ -2,13 +2,18 @@
 
 #include <fcntl.h>
 
-#include <array>
 #include <charconv>
+#include <iomanip>
 
 #include "arena/layout.hpp"
 #include "base/deadline.hpp"
 
 namespace volstream::arena {
+namespace {
+
+constexpr std::size_t kMaxRendezvousBytes = 64 << 20;
+
+}  // namespace
 
 std::string rendezvous_path(const std::string& file_path) { return path_beside(file_path, ".vsgroup"); }
 
@@ -18,20 +23,24 @@ std::optional<Address> find_writer(const std::string& file_path) {
   struct stat status{};
   if (!file || !file->is_locked() || ::fstat(file->fd()->get(), &status) != 0) return std::nullopt;
 
-  std::array<std::byte, 8192> buffer{};
+  Bytes buffer(std::min(std::size_t(status.st_size), kMaxRendezvousBytes));
   const std::string text(text_of(std::span(buffer).first(file->fd()->read_at(0, buffer, path))));
   Address address{.stored = true, .socket = {}, .user = status.st_uid};
-  if (!text.ends_with('\n')) return address;
+  if (!text.ends_with("\nend\n")) return address;
   std::istringstream lines(text);
-  for (std::string key, value; lines >> key >> value;) {
+  lines.imbue(std::locale::classic());
+  for (std::string key, value; lines >> key >> std::quoted(value);) {
+    const auto read_number = [&](auto& number) {
+      std::from_chars(value.data(), value.data() + value.size(), number);
+    };
     if (key == "store") address.stored = value != "none";
     if (key == "socket") address.socket = value;
-    if (key == "inode") std::from_chars(value.data(), value.data() + value.size(), address.inode);
+    if (key == "inode") read_number(address.inode);
     if (key == "token") address.token = value;
-    if (key != "relay") continue;
-    const std::size_t start = std::size_t(lines.tellg()) - value.size();
-    address.relay = text.substr(start, text.size() - 1 - start);
-    break;
+    if (key == "relay") address.relays.push_back(value);
+    if (key != "rank") continue;
+    read_number(address.ranks.emplace_back().host);
+    lines >> address.ranks.back().socket;
   }
   return address;
 }
@@ -75,14 +84,16 @@ struct stat Rendezvous::status() const {
   return status;
 }
 
-void Rendezvous::announce(const std::string& socket, const std::optional<Permissions>& file,
-                          std::uint64_t inode, const std::string& token, const std::string& relay) {
+void Rendezvous::announce(const Address& address, const std::optional<Permissions>& file) {
   const auto fd = file_->fd();
   if (file)
     give_permissions(fd->get(), {.mode = file->mode & 0644U, .owner = ::geteuid(), .group = file->group});
-  const std::string text =
-      concat("vol-stream ", kProtocolVersion, "\nstore ", file ? "file" : "none", "\nsocket ", socket,
-             "\ninode ", inode, "\n", relay.empty() ? "" : concat("token ", token, "\nrelay ", relay, "\n"));
+  std::string text = concat("vol-stream ", kProtocolVersion, "\nstore ", file ? "file" : "none", "\nsocket ",
+                            address.socket, "\ninode ", address.inode, "\n");
+  for (const Address::Rank& rank : address.ranks) text += concat("rank ", rank.host, " ", rank.socket, "\n");
+  if (!address.relays.empty()) text += concat("token ", address.token, "\n");
+  for (const std::string& relay : address.relays) text += concat("relay ", std::quoted(relay), "\n");
+  text += "end\n";
   fd->write_at(0, bytes_of(text), path_);
   const Fd copy(::fcntl(fd->get(), F_DUPFD_CLOEXEC, 0));  // NFS sends what was written at any close
 }

@@ -4,14 +4,17 @@
 //   store file|none
 //   socket NAME|none
 //   inode NUMBER            of the stored file
-//   token TEXT              these two only with a relay
-//   relay ADDRESS           to the end of the file
+//   rank HOST NAME          for each rank of an MPI job, in order: the number of its host, and its socket
+//   token TEXT              with relays
+//   relay "ADDRESS"         for each host, in order; a backslash escapes a quote or another
+//   end
 //
 // It counts only while its writer holds a lock on it, and is empty while that writer is still starting.
 #pragma once
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/held_file.hpp"
 #include "base/permissions.hpp"
@@ -21,12 +24,18 @@ namespace volstream::arena {
 std::string rendezvous_path(const std::string& file_path);
 
 struct Address {
+  struct Rank {
+    std::size_t host = 0;  // rank 0's is 0
+    std::string socket;
+  };
+
   bool stored = true;
   std::string socket;  // empty while the writer is starting
   unsigned user = 0;
   std::uint64_t inode = 0;
   std::string token;
-  std::string relay;
+  std::vector<std::string> relays;
+  std::vector<Rank> ranks;  // empty unless an MPI job writes it
 };
 
 // How long a writer may take between claiming a path and having a file there, when that means recovering it.
@@ -46,9 +55,8 @@ class Rendezvous {
   Rendezvous& operator=(const Rendezvous&) = delete;
   ~Rendezvous();
 
-  // `file` and `inode` are of the stored file, if there is one.
-  void announce(const std::string& socket, const std::optional<Permissions>& file, std::uint64_t inode = 0,
-                const std::string& token = "", const std::string& relay = "");
+  // `file` is the stored file's, if there is one.
+  void announce(const Address& address, const std::optional<Permissions>& file);
 
   [[nodiscard]] const std::string& path() const { return path_; }
 

@@ -22,7 +22,8 @@ void* create_attribute(void* wrapper, const H5VL_loc_params_t* place, const char
           is_from_earlier_step(*stream, location.under.info_at(*place), name)) {
         // A trial under another name shows that the new one can be made, so a create that fails loses
         // nothing.
-        const std::string trial = concat(name, ".", std::hex, random_id());
+        std::string trial = concat(name, '~');
+        while (location.under.has_attribute(*place, trial.c_str())) trial += '~';
         void* made = create_as(trial.c_str());
         if (made == nullptr) return nullptr;
         recording(*stream, [&] {

@@ -89,7 +89,7 @@ void Capture::write(const VariablePointer& variable, const Transfer& transfer) {
     payload =
         values != nullptr ? append(Encoding::kValues, {values, written.size()}) : copy(*variable, written);
   builder_.add_write(index, *written.region(), {values, tiny && values != nullptr ? written.size() : 0},
-                     payload);
+                     payload, author());
 }
 
 void Capture::write_chunk(const VariablePointer& variable, const hsize_t* offset, std::uint32_t filter_mask,
@@ -124,19 +124,21 @@ void Capture::write_chunk(const VariablePointer& variable, const hsize_t* offset
       has_chunks_ = true;
     }
   }
-  builder_.add_write(index, region, {}, payload);
+  builder_.add_write(index, region, {}, payload, author());
 }
 
 // Its name is not final until the step ends: h5py, for one, writes under a temporary name.
 void Capture::write_attribute(const VariablePointer& variable, const Under& handle) {
   const h5::Type& type = *variable->type;
   const std::size_t count = variable->extent.elements();
-  if (count == 0) return;
+  // Every rank writes the same.
+  if (count == 0 || rank_ > 0) return;
   index_of(variable);
   variable->value.clear();
   const bool may_be_inlined = stored_ && count * type.size() <= kInlineHeaderBytes;
   if (type.has_opaque_references() || (!may_be_inlined && !anyone_wants(*variable, false))) return;
   Bytes values(count * type.size());
+  const Alone alone;
   h5::check(H5VLattr_read(handle.object, handle.connector, type.id(), values.data(), H5P_DATASET_XFER_DEFAULT,
                           nullptr),
             "cannot read an attribute back");
@@ -148,12 +150,12 @@ void Capture::add_attribute(Variable& variable) {
       !variable.value.empty() && is_wanted(variable) ? append(Encoding::kValues, variable.value) : Payload{};
   const bool inlined = stored_ && variable.value.size() <= kInlineHeaderBytes;
   builder_.add_write(variable.index, regions_.whole(variable.extent.dims),
-                     inlined ? ByteSpan(variable.value) : ByteSpan(), payload);
+                     inlined ? ByteSpan(variable.value) : ByteSpan(), payload, author());
 }
 
 void Capture::write_unseen(const VariablePointer& variable) {
-  if (variable->extent.elements() > 0)
-    builder_.add_write(index_of(variable), regions_.whole(variable->extent.dims), {}, {});
+  if (variable->extent.elements() > 0 && rank_ == 0)
+    builder_.add_write(index_of(variable), regions_.whole(variable->extent.dims), {}, {}, author());
 }
 
 void Capture::shrink(const Variable& variable) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arena/publisher.hpp"
+#include "base/stamps.hpp"
 #include "connector/transfer.hpp"
 #include "manifest/manifest.hpp"
 
@@ -9,9 +10,15 @@ namespace volstream::connector {
 
 class Capture {
  public:
-  // With no file, only what is copied here exists, and writes have not been checked by native HDF5.
-  Capture(Variables& variables, arena::Publisher& publisher, bool stored)
-      : variables_(variables), publisher_(publisher), stored_(stored) {}
+  // With no file, only what is copied here exists, and writes have not been checked by native HDF5. `stamps`
+  // is null outside an MPI job.
+  Capture(Variables& variables, arena::Publisher& publisher, bool stored, Stamps* stamps, std::uint64_t rank)
+      : variables_(variables),
+        publisher_(publisher),
+        stored_(stored),
+        stamps_(stamps),
+        rank_(rank),
+        builder_(stamps != nullptr) {}
 
   // Tells the open step from every other, aborted ones included.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
@@ -43,10 +50,15 @@ class Capture {
   manifest::Payload append(manifest::Encoding encoding, ByteSpan bytes);
   void add_attribute(Variable& variable);
   void seal();
+  manifest::Author author() {
+    return stamps_ != nullptr ? manifest::Author{rank_, stamps_->next()} : manifest::Author{};
+  }
 
   Variables& variables_;
   arena::Publisher& publisher_;
   bool stored_;
+  Stamps* stamps_;
+  std::uint64_t rank_;
   std::uint64_t serial_ = 1;
   std::uint64_t bytes_pushed_ = 0;
   bool reshaped_ = false;

@@ -22,6 +22,7 @@ void capture_copy(Stream& stream, const Under& copy) {
 // Follows as much of `name`, up to `end`, as exists.
 std::optional<Reach> follow_name(const Under& location, const std::string& name, std::size_t end,
                                  hid_t access) {
+  const Alone alone;
   const h5::Quiet quiet;
   for (; end != 0 && end != std::string::npos; end = name.rfind('/', end - 1)) {
     const std::string known = name.substr(0, end);
@@ -98,6 +99,15 @@ void begin_writing(Stream& stream, Object& dataset) {
   } else {
     stream.flusher().touch_file();
   }
+}
+
+std::uint64_t hash_of(h5::Indices dims) { return store::record_checksum(std::as_bytes(dims), 0); }
+
+std::uint64_t hash_of(const Birth& birth) {
+  const bool has_elements = birth.space != H5I_INVALID_HID;
+  const std::uint64_t elements =
+      has_elements ? hash_of(h5::Extent::of(birth.space).dims) + H5Tget_size(birth.type) : 0;
+  return store::record_checksum(bytes_of(birth.name != nullptr ? birth.name : ""), elements);
 }
 
 void note_created(Object& location, Object& object, const Birth& birth) {

@@ -30,6 +30,10 @@ Reach reach(Object& location, const H5VL_loc_params_t& place, bool to_link);
 // Comes before a change to a dataset's elements or extent.
 void begin_writing(Stream& stream, Object& dataset);
 
+// Of what every rank of an MPI job must give alike.
+std::uint64_t hash_of(const Birth& birth);
+std::uint64_t hash_of(h5::Indices dims);
+
 // `object` has just been made at `location`. Its name may have led through a link, so into any stream.
 void note_created(Object& location, Object& object, const Birth& birth);
 // Whether this step may replace the dataset at `info`, or its attribute: an earlier step made it.

@@ -1,5 +1,6 @@
 #include "connector/addresses.hpp"
 #include "connector/forward.hpp"
+#include "connector/parallel_transfer.hpp"
 #include "connector/step_rules.hpp"
 
 namespace volstream::connector {
@@ -41,10 +42,12 @@ void* create_dataset(void* wrapper, const H5VL_loc_params_t* place, const char* 
         is_from_earlier_step(*stream, location.under.info_at(location.under.at(name)), std::nullopt);
     const h5::Id unallocated =
         stream != nullptr && !stream->is_stored() ? without_allocation(creation) : h5::Id();
+    const h5::Id uncached = without_chunk_cache(*location.file, access);
     const auto native = [&] {
-      void* dataset = call_under<H5VLdataset_create>(
-          location.under, place, replaces ? nullptr : name, links, type, space,
-          unallocated.is_open() ? hid_t(unallocated) : creation, access, transfer, nullptr);
+      void* dataset =
+          call_under<H5VLdataset_create>(location.under, place, replaces ? nullptr : name, links, type, space,
+                                         unallocated.is_open() ? hid_t(unallocated) : creation,
+                                         uncached.is_open() ? hid_t(uncached) : access, transfer, nullptr);
       if (dataset == nullptr) errors.emplace();
       if (dataset != nullptr && replaces) {
         // A failure is latched, and reported once the dataset has been wrapped.
@@ -63,6 +66,18 @@ void* create_dataset(void* wrapper, const H5VL_loc_params_t* place, const char* 
                    .type = type,
                    .space = space,
                    .creation = creation});
+  });
+}
+
+void* open_dataset(void* wrapper, const H5VL_loc_params_t* place, const char* name, hid_t access,
+                   hid_t transfer, void** request) {
+  return h5::guarded("dataset_open", [&] {
+    std::optional<h5::KeptErrors> errors;
+    const h5::Id uncached = without_chunk_cache(*as_it_is(wrapper).file, access);
+    void* opened = forward_open<H5VLdataset_open, H5I_DATASET>(
+        wrapper, place, name, uncached.is_open() ? hid_t(uncached) : access, transfer, request);
+    if (opened == nullptr) errors.emplace();
+    return opened;
   });
 }
 
@@ -88,6 +103,11 @@ class Unwrapped {
   Under first_;
   std::vector<void*> all_;
 };
+
+bool is_any_parallel(std::size_t count, void** wrappers) {
+  return std::any_of(wrappers, wrappers + count,
+                     [](void* wrapper) { return as_it_is(wrapper).file->recipe()->team; });
+}
 
 // Whether the dataset's elements only pass through.
 bool is_unstored(Object& object) {
@@ -117,6 +137,13 @@ herr_t read(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spa
       if (is_unstored(as_it_is(wrapper))) refuse_reading();
       if (net::Address::is_one(as_it_is(wrapper).file->recipe()->path)) check_remote_read(current(wrapper));
     }
+    if (is_any_parallel(count, wrappers)) {
+      for (std::size_t index = 0; index < count; ++index) {
+        const Transfer one{types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]};
+        if (read_in_parallel(as_it_is(wrappers[index]), one) < 0) return -1;
+      }
+      return 0;
+    }
     const herr_t result = H5VLdataset_read(count, datasets.objects(), datasets.connector(), types,
                                            memory_spaces, file_spaces, transfer, buffers, request);
     wrap_request(*as_it_is(wrappers[0]).file, request);
@@ -131,15 +158,17 @@ void capture_write(Object& object, Record record) {
   if (stream == nullptr) return;
   const auto capture = [&] {
     // A commit flushes only the chunk caches of the stream's own opens.
-    if (stream->medium()->is_linked) object.under.flush_dataset();
+    if (stream->medium()->is_linked && !stream->has_ranks()) object.under.flush_dataset();
     const VariablePointer& variable = variable_of(*stream, object);
     if (variable && stream->flush_order() != nullptr) stream->flush_order()->changed(variable);
     if (variable && stream->capture() != nullptr) record(*stream->capture(), variable);
   };
-  if (stream->is_stored()) {
-    recording(*stream, capture);
-  } else {
+  if (stream->is_stored()) return recording(*stream, capture);
+  try {
     capture();
+  } catch (const Error&) {
+    if (stream->has_ranks() && stream->in_explicit_step()) stream->latch_failure();
+    throw;
   }
 }
 
@@ -158,7 +187,14 @@ herr_t dataset_write(std::size_t count, void* wrappers[], hid_t types[], hid_t m
       if (Stream* stream = stream_of(object)) begin_writing(*stream, object);
       unstored += is_unstored(object) ? 1 : 0;
     }
-    if (unstored == 0) {
+    const auto transfer_of = [&](std::size_t index) {
+      return Transfer{types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]};
+    };
+    if (unstored == 0 && is_any_parallel(count, wrappers)) {
+      for (std::size_t index = 0; index < count; ++index) {
+        if (write_in_parallel(as_it_is(wrappers[index]), transfer_of(index)) < 0) return -1;
+      }
+    } else if (unstored == 0) {
       Unwrapped datasets(count, wrappers);
       if (H5VLdataset_write(count, datasets.objects(), datasets.connector(), types, memory_spaces,
                             file_spaces, transfer, buffers, nullptr) < 0) {
@@ -166,11 +202,12 @@ herr_t dataset_write(std::size_t count, void* wrappers[], hid_t types[], hid_t m
       }
     } else if (unstored != count) {
       fail(Fault::kArgument, "one call cannot write both to a stream with no file and to a file");
+    } else if (is_any_parallel(count, wrappers) && mpi::is_collective(transfer)) {
+      stream_of(as_it_is(wrappers[0]))->after_collective();
     }
     for (std::size_t index = 0; index < count; ++index) {
       capture_write(as_it_is(wrappers[index]), [&](Capture& capture, const VariablePointer& variable) {
-        capture.write(variable,
-                      {types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]});
+        capture.write(variable, transfer_of(index));
       });
     }
     for (void* wrapper : std::span(wrappers, count)) apply_write_rule(as_it_is(wrapper));
@@ -189,8 +226,10 @@ herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* 
     shrinks |= dims[axis] < variable->extent.dims[axis];
   }
   if (grows) before_extending(stream, *variable);
+  if (stream.has_ranks()) stream.before_collective(mpi::Call::kChange, hash_of(dims));
   begin_writing(stream, object);
   if (call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr) < 0) return -1;
+  if (stream.has_ranks()) stream.after_collective();
   if (grows || shrinks) {
     std::ranges::copy(dims, variable->extent.dims.begin());
     if (FlushOrder* order = stream.flush_order()) order->changed(variable);
@@ -247,7 +286,7 @@ herr_t dataset_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfe
 
 void set_dataset_callbacks(H5VL_class_t& cls) {
   cls.dataset_cls = {.create = create_dataset,
-                     .open = forward_open<H5VLdataset_open, H5I_DATASET>,
+                     .open = open_dataset,
                      .read = read,
                      .write = dataset_write,
                      .get = forward<H5VLdataset_get>,

@@ -43,8 +43,12 @@ herr_t file_get(void* wrapper, H5VL_file_get_args_t* args, hid_t transfer, void*
     const herr_t result = forward<H5VLfile_get>(wrapper, args, transfer, request);
     if (result < 0 || args->op_type != H5VL_FILE_GET_FAPL) return result;
     const hid_t access = args->args.get_fapl.fapl_id;
-    if (driver::is_used_by(access)) h5::check(H5Pset_fapl_sec2(access), "cannot report the file's driver");
     const OpenFile& file = *as_it_is(wrapper).file;
+    if (const auto& team = file.recipe()->team) {
+      team->name_driver_in(access);
+    } else if (driver::is_used_by(access)) {
+      h5::check(H5Pset_fapl_sec2(access), "cannot report the file's driver");
+    }
     if (file.is_anchored() && file.recipe()->close_degree != H5F_CLOSE_DEFAULT) {
       h5::check(H5Pset_fclose_degree(access, file.recipe()->close_degree), "cannot report the close degree");
     }
@@ -91,6 +95,8 @@ herr_t file_specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t trans
       return call_under<H5VLfile_specific>(bare_file(wrapper), args, transfer, nullptr);
     Object& object = current(wrapper);
     if (args->op_type == H5VL_FILE_FLUSH && is_flushed_by_commit(object)) return after_flush(object, 0, true);
+    if (args->op_type == H5VL_FILE_FLUSH && object.file->stream)
+      object.file->stream->before_collective(mpi::Call::kFlush);
     const herr_t result = call_under<H5VLfile_specific>(object.under, args, transfer, nullptr);
     if (args->op_type == H5VL_FILE_FLUSH) return after_flush(object, result, true);
     if (args->op_type == H5VL_FILE_REOPEN && result >= 0) {
@@ -126,6 +132,7 @@ herr_t file_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, 
     }
     file_for_new_id = nullptr;
     if (args->op_type == H5VL_NATIVE_FILE_POST_OPEN) return finish_opening(object, args, transfer);
+    if (const auto& team = object.file->recipe()->team; team && mpi::perform(*team, *args)) return 0;
     const auto native = [&] { return forward<H5VLfile_optional>(wrapper, args, transfer, request); };
     if (const auto stream = object.file->stream;
         stream && args->op_type == H5VL_NATIVE_FILE_START_SWMR_WRITE) {
@@ -168,6 +175,7 @@ herr_t close(void* wrapper, hid_t transfer, void** request) {
     Object& object = as_it_is(wrapper);
     OpenFile& file = *object.file;
     if (file.is_anchored() && object.under.object == file.native_file()) apply_close_degree(object, transfer);
+    if (file.stream && !std::exchange(file.has_closed_id, true)) file.stream->before_closing_id();
     if (!file.stream || file.handles() > 1) return close_object(wrapper, transfer, request);
 
     // HDF5 keeps the id of a file that fails to close, and uses it. So it gets an empty file to point at.

@@ -72,7 +72,7 @@ herr_t change(Stream* stream, Change native) {
 template <class Create>
 void* create(Object& location, H5I_type_t type, Create native, const Birth& birth) {
   Stream* stream = stream_of(location);
-  if (stream != nullptr) stream->begin_change();
+  if (stream != nullptr) stream->begin_change(stream->has_ranks() ? hash_of(birth) : 0);
   void* created = native();
   if (created == nullptr) return nullptr;
   Object* object = location.file->wrap(created, type);

@@ -69,6 +69,7 @@ void OpenFile::discard(Object* object) {
 void OpenFile::close() {
   follower.reset();
   if (stream) stream->remove(*this);
+  close_old_generations();
   end_native_open();
   if (const Under root = std::exchange(root_, {}); root.object != nullptr && root.close() < 0) {
     warn("HDF5 could not close '", recipe_->name, "'");
@@ -80,17 +81,11 @@ void OpenFile::close() {
 // Native HDF5 takes a new file's connector from the state of the call that opens it.
 template <class Open>
 void* OpenFile::with_library_state(Open open) const {
-  constexpr const char* kRestoring = "cannot restore the library's state";
-#if H5_VERSION_GE(2, 0, 0)
-  void* context = nullptr;
-  h5::check(H5VLopen_lib_context(&context), kRestoring);
-  void* file = H5VLrestore_lib_state(recipe_->library_state) >= 0 ? open() : nullptr;
-  H5VLclose_lib_context(context);
-#else
-  h5::check(H5VLstart_lib_state(), kRestoring);
-  void* file = H5VLrestore_lib_state(recipe_->library_state) >= 0 ? open() : nullptr;
-  H5VLfinish_lib_state();
-#endif
+  void* file = nullptr;
+  {
+    const h5::FreshContext context;
+    if (H5VLrestore_lib_state(recipe_->library_state) >= 0) file = open();
+  }
   return h5::check(file, "cannot open '", recipe_->name, "' again");
 }
 
@@ -192,7 +187,11 @@ void OpenFile::enter(const std::shared_ptr<driver::Medium>& medium) {
     close_quietly(object.under);
     object.under.object = file;
   }
-  close_quietly(old_root);
+  if (medium->team) {
+    old_roots_.push_back(old_root);
+  } else {
+    close_quietly(old_root);
+  }
 
   // HDF5 uses a committed datatype without asking this connector first.
   for (Object* object : std::vector(handles_.begin(), handles_.end())) {
@@ -219,6 +218,19 @@ void OpenFile::follow(Object& object) {
   }
   object.stale.reset();
   close_quietly(std::exchange(object.under, fresh));
+}
+
+void OpenFile::close_old_generations() {
+  for (const Under& root : std::exchange(old_roots_, {})) close_quietly(root);
+}
+
+std::vector<std::string> OpenFile::stale_datasets() const {
+  std::vector<std::string> paths;
+  for (const Object* object : handles_) {
+    if (object->stale && object->under.type == H5I_DATASET && !object->stale->path.empty())
+      paths.push_back(object->stale->path);
+  }
+  return paths;
 }
 
 std::vector<void*> OpenFile::older_generations() const {

@@ -53,6 +53,7 @@ class OpenFile final : public Opening {
     std::string path;
     std::string why_no_steps;
     unsigned flags = 0;
+    std::shared_ptr<mpi::Team> team;                      // if this connector stands in for the MPI-IO driver
     h5::Id access;                                        // for the connector below
     H5F_close_degree_t close_degree = H5F_CLOSE_DEFAULT;  // the application's; natively it is always weak
     void* library_state = nullptr;
@@ -113,6 +114,11 @@ class OpenFile final : public Opening {
   void check_movable() const override;
   void leave() override;
   void enter(const std::shared_ptr<driver::Medium>& medium) override;
+  [[nodiscard]] bool needs_old_generations() const override {
+    return !old_roots_.empty() && !older_generations().empty();
+  }
+  void close_old_generations() override;
+  [[nodiscard]] std::vector<std::string> stale_datasets() const override;
 
   [[nodiscard]] hid_t connector() const { return connector_; }
   [[nodiscard]] bool is_over_native() const { return is_over_native_; }
@@ -124,6 +130,7 @@ class OpenFile final : public Opening {
   std::shared_ptr<Follower> follower;  // once it has subscribed
   int iterations = 0;                  // in progress
   int mounts = 0;
+  bool has_closed_id = false;
   std::optional<std::uint64_t> steps_at_open;
 
  private:
@@ -139,6 +146,7 @@ class OpenFile final : public Opening {
   int references_ = 0;
   std::list<Object*> handles_;
   Under root_;
+  std::vector<Under> old_roots_;
   mutable Under native_root_;  // keeps the last open_natively() open after its id has been closed
   void* native_file_ = nullptr;
 };

@@ -26,7 +26,7 @@ herr_t close_object(void* wrapper, hid_t transfer, void** /*request*/) {
 herr_t after_flush(Object& object, herr_t result, bool whole_file) {
   // A forked child has changed nothing, but libraries flush as they close what it has inherited.
   Stream* stream = result >= 0 ? stream_of(object) : nullptr;
-  if (stream == nullptr || stream->is_forked()) return result;
+  if (stream == nullptr || stream->is_forked() || (stream->has_ranks() && !whole_file)) return result;
   if (whole_file || stream->flush_order() == nullptr) {
     stream->flushed();
   } else {

@@ -23,6 +23,22 @@ void explain_mark(const std::string& path) {
   }
 }
 
+Settings settings_of_ranks(mpi::Team& team, const H5VL_stream_config_t& config) {
+  Settings settings;
+  mpi::together(team, [&] {
+    settings = Settings::resolve(config);
+    if (!settings.rules.enabled || settings.rules.after_writing.empty()) return;
+    fail(Fault::kArgument,
+         "an MPI job cannot end steps by 'write:', since a write need not be collective; use "
+         "flush, extend, create:GLOB or close");
+  });
+  const StepRules& rules = settings.rules;
+  const std::string deciding = concat(settings.stored, settings.relay.has_value(), rules.enabled,
+                                      rules.on_flush, rules.on_extend, rules.before_creating.size());
+  mpi::together(team, [] {}, store::record_checksum(bytes_of(deciding), 0));
+  return settings;
+}
+
 void warn_once(const OpenFile::Recipe& recipe) {
   static auto* const told = new std::set<std::string>;  // outlives HDF5's exit handler
   if (told->insert(folder_of(recipe.path) + recipe.why_no_steps).second) {
@@ -69,12 +85,13 @@ h5::Id access_for_under(hid_t access, const H5VL_stream_config_t& info) {
 Object* open_file(const char* name, unsigned flags, hid_t creation, hid_t access, hid_t transfer) {
   std::optional<h5::KeptErrors> errors;  // first, so that it puts them back after all the clean-up
   const Info info = info_of(access);
-  const Settings settings = Settings::resolve(*info);
   const auto recipe = std::make_shared<OpenFile::Recipe>();
   recipe->name = name;
   recipe->path = net::Address::is_one(name) ? name : real_path(name);
   recipe->flags = flags & ~unsigned(H5F_ACC_CREAT | H5F_ACC_TRUNC | H5F_ACC_EXCL);
   recipe->access = access_for_under(access, *info);
+  recipe->team = mpi::team_of(recipe->access);
+  const Settings settings = recipe->team ? settings_of_ranks(*recipe->team, *info) : Settings::resolve(*info);
 
   const bool creates = creation != H5I_INVALID_HID;
   using Mode = store::Writer::Mode;
@@ -82,7 +99,13 @@ Object* open_file(const char* name, unsigned flags, hid_t creation, hid_t access
       !creates ? Mode::kOpen : ((flags & H5F_ACC_TRUNC) != 0 ? Mode::kTruncate : Mode::kExclusive);
   const Plan plan = creates || (flags & H5F_ACC_RDWR) != 0 ? plan_writer(*recipe, mode, settings)
                                                            : plan_reader(*recipe, settings);
-  if (plan.medium) driver::use_medium(recipe->access, name, plan.medium);
+  if (plan.medium) {
+    driver::use_medium(recipe->access, name, plan.medium);
+  } else if (std::exchange(recipe->team, nullptr)) {
+    recipe->access = access_for_under(access, *info);
+  }
+  if (plan.medium && plan.medium->team)
+    h5::check(H5Pset_cache(recipe->access, 0, 0, 0, 1), "cannot turn off the chunk cache");
   if (plan.stream || plan.position) {
     // A stronger degree would close the application's handles along with their generation.
     h5::check(H5Pget_fclose_degree(access, &recipe->close_degree), kReadingList);

@@ -16,7 +16,7 @@ Stream& stream_of(const OpenFile& file) {
     fail(Fault::kUnsupported, "'", name, "' cannot keep steps: ", file.recipe()->why_no_steps);
   if (!file.stream) {
     fail(Fault::kUnsupported, "'", name,
-         "' is on a file driver that cannot keep steps; use the default (sec2) driver, or "
+         "' is on a file driver that cannot keep steps; use the default (sec2) driver, MPI-IO, or "
          "VOL_STREAM_STORE=none");
   }
   if (file.stream->is_forked()) file.stream->check_health();
@@ -62,8 +62,12 @@ void begin_step(OpenFile& file, H5VL_stream_begin_step_args_t& args) {
   if (!is_writable(file)) {
     args.ready = int(position_of(file).begin_next(file));
   } else {
-    const std::uint64_t* ids = args.n_logical == 0 ? nullptr : &required(args.logical_ids, "logical_ids");
-    stream_of(file).begin_step({ids, args.n_logical}, args.wall_time_ns);
+    Stream& stream = stream_of(file);
+    h5::Indices ids;
+    stream.attempt([&] {
+      if (args.n_logical > 0) ids = {&required(args.logical_ids, "logical_ids"), args.n_logical};
+    });
+    stream.begin_step(ids, args.wall_time_ns);
   }
 }
 
@@ -97,8 +101,8 @@ void set_queue_policy(OpenFile& file, H5VL_stream_set_queue_policy_args_t& args)
     fail(Fault::kArgument, "the queue policy is ", int(args.policy),
          "; the valid ones are H5VL_STREAM_QUEUE_BLOCK, _DISCARD and _SPILL");
   }
-  stream_of(file).publisher().set_policy(static_cast<arena::Policy>(args.policy),
-                                         std::min(args.reserve_slots, arena::kNever / 8));
+  stream_of(file).set_queue_policy(static_cast<arena::Policy>(args.policy),
+                                   std::min(args.reserve_slots, arena::kNever / 8));
 }
 
 struct Entry {

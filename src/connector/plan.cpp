@@ -109,7 +109,7 @@ std::shared_ptr<Stream> own_stream(const OpenFile::Recipe& recipe) {
     const auto newest = driver::open_newest_commit(recipe.path);
     if (!newest || newest->state().steps != own->steps()) return nullptr;
   }
-  return own && own->rules() != nullptr ? own : nullptr;
+  return own && own->rules() != nullptr && !own->has_ranks() ? own : nullptr;
 }
 
 Plan plan_stored_reader(const OpenFile::Recipe& recipe, const Settings& settings) {
@@ -156,13 +156,72 @@ Plan plan_remote_reader(const OpenFile::Recipe& recipe) {
   return {.medium = position->medium(), .position = position};
 }
 
+void check_openable(const OpenFile::Recipe& recipe, Mode mode, const Settings& settings) {
+  if (mode == Mode::kOpen && !Paths().allows(recipe.path, F_OK)) {
+    fail_system(errno, "unable to open file: name = '", recipe.name, "'");
+  }
+  if (mode == Mode::kOpen && !settings.stored) {
+    fail(Fault::kUnsupported, "'", recipe.name,
+         "' cannot be opened for writing with VOL_STREAM_STORE=none, which keeps no file; create the "
+         "stream instead");
+  }
+}
+
+Plan plan_ranks_writer(const OpenFile::Recipe& recipe, Mode mode, const Settings& settings) {
+  const auto [why, failure] = mpi::lead(*recipe.team, [&](Encoder& out) {
+    check_openable(recipe, mode, settings);
+    if (settings.stored) out.raw(bytes_of(why_no_journal(recipe.path)));
+  });
+  if (failure) std::rethrow_exception(failure);
+  if (!why.empty()) return {.why_no_steps = std::string(text_of(why))};
+  const auto stream = std::make_shared<Stream>(recipe.path, mode, settings,
+                                               locking_of(recipe.access) != Locking::kOff, recipe.team);
+  return {.medium = stream->medium(), .stream = stream, .starts_stream = true};
+}
+
+// Each rank reads by itself, and all begin at one commit.
+Plan plan_ranks_reader(const OpenFile::Recipe& recipe) {
+  mpi::Team& team = *recipe.team;
+  const ByteSpan kind = mpi::lead(team, [&](Encoder& out) {
+                          const auto writer = arena::find_started_writer(recipe.path);
+                          if (writer && !writer->stored) out.varint(0);
+                        }).first;
+  Plan plan;
+  if (!kind.empty()) {
+    mpi::together(team, [&] { plan = plan_stream_only_reader(recipe); });
+    return plan;
+  }
+  std::unique_ptr<store::Snapshot> snapshot;
+  mpi::together(team, [&] { snapshot = driver::open_newest_commit(recipe.path); });
+  std::array<std::uint64_t, 2> newest{snapshot ? snapshot->state().commits : 0, snapshot ? 0U : 1U};
+  team.take_largest(newest);
+  if (newest[1] != 0) return {};
+  mpi::together(team, [&] {
+    if (!poll_until(Deadline::after_ms(kRacingWriterMs), [&] {
+          while (snapshot->state().commits < newest[0] && snapshot->next() != nullptr) {
+          }
+          return snapshot->state().commits == newest[0];
+        }))
+      fail(Fault::kNotFound, "the newest commit of '", recipe.name, "' is not visible to this rank");
+    plan.position = std::make_shared<Position>(std::move(snapshot));
+    plan.medium = plan.position->medium();
+  });
+  return plan;
+}
+
 }  // namespace
 
 Plan plan_writer(const OpenFile::Recipe& recipe, Mode mode, const Settings& settings) {
   if (net::Address::is_one(recipe.path))
     fail_system(EROFS, "unable to open file: name = '", recipe.name, "': a relay serves it read-only");
-  if (settings.stored && !is_on_sec2(recipe)) return {};
-  if (const auto own = Stream::find(recipe.path)) return {.medium = own->medium(), .stream = own};
+  if (settings.stored && !is_on_sec2(recipe) && !recipe.team) return {};
+  if (const auto own = Stream::find(recipe.path)) {
+    if (own->has_ranks() || recipe.team)
+      fail_system(EAGAIN, "unable to lock file '", recipe.name,
+                  "': this process is already writing it; use H5Freopen");
+    return {.medium = own->medium(), .stream = own};
+  }
+  if (recipe.team) return plan_ranks_writer(recipe, mode, settings);
   if (settings.stored) {
     // HDF5 itself refuses this open if the other is read-only.
     const auto open = driver::find_offered(recipe.name, true);
@@ -179,22 +238,16 @@ Plan plan_writer(const OpenFile::Recipe& recipe, Mode mode, const Settings& sett
     }
     if (!plan.why_no_steps.empty()) return plan;
   }
-  if (mode == Mode::kOpen && !Paths().allows(recipe.path, F_OK)) {
-    fail_system(errno, "unable to open file: name = '", recipe.name, "'");
-  }
-  if (mode == Mode::kOpen && !settings.stored) {
-    fail(Fault::kUnsupported, "'", recipe.name,
-         "' cannot be opened for writing with VOL_STREAM_STORE=none, which keeps no file; create the "
-         "stream instead");
-  }
-  const auto stream =
-      std::make_shared<Stream>(recipe.path, mode, settings, locking_of(recipe.access) != Locking::kOff);
+  check_openable(recipe, mode, settings);
+  const auto stream = std::make_shared<Stream>(recipe.path, mode, settings,
+                                               locking_of(recipe.access) != Locking::kOff, nullptr);
   if (settings.stored) check_required_locks(recipe);
   return {.medium = stream->medium(), .stream = stream, .starts_stream = true};
 }
 
 Plan plan_reader(const OpenFile::Recipe& recipe, const Settings& settings) {
   if (net::Address::is_one(recipe.path)) return plan_remote_reader(recipe);
+  if (recipe.team) return plan_ranks_reader(recipe);
   const bool is_sec2 = is_on_sec2(recipe);
   if (const auto own = is_sec2 && settings.rules.enabled ? own_stream(recipe) : nullptr)
     return {.medium = own->medium(), .stream = own};

@@ -40,16 +40,17 @@ const std::vector<std::string>& paths_of(Stream& stream, Variable& variable) {
 
 void before_creating(Stream& stream, const Under& location, const char* name) {
   if (name == nullptr) {
-    if (!stream.has_changed()) stream.began_with_unnamed = stream.step_serial();
+    if (watches_creation(stream) && !stream.has_changed(mpi::Call::kChange))
+      stream.began_with_unnamed = stream.step_serial();
   } else if (watches_creation(stream) && creates_match(stream, location.path_of(name))) {
     stream.end_automatic_step();
   }
 }
 
 void before_extending(Stream& stream, const Variable& variable) {
-  if (stream.rules() == nullptr || variable.extended_serial != stream.step_serial() ||
-      variable.step_serial != stream.step_serial())
-    return;
+  // In an MPI job, another rank may have written it.
+  const bool was_written = variable.step_serial == stream.step_serial() || stream.has_ranks();
+  if (stream.rules() == nullptr || variable.extended_serial != stream.step_serial() || !was_written) return;
   if (stream.rules()->on_extend) return stream.end_automatic_step();
   if (Advisor* advisor = stream.advisor()) advisor->extends_again();
 }

@@ -5,6 +5,7 @@
 
 #include "driver/sharing.hpp"
 #include "driver/superblock.hpp"
+#include "net/settings.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -71,33 +72,43 @@ bool Stream::is_any_besides(const Stream* known) {
   return std::ranges::any_of(open_streams(), [&](const Stream* stream) { return stream != known; });
 }
 
-Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock)
+Stream::Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock,
+               std::shared_ptr<mpi::Team> team)
     : path_(std::move(path)),
       settings_(std::move(settings)),
       created_(mode != store::Writer::Mode::kOpen),
-      listens_(!settings_.stored || !settings_.rules.enabled ||
+      listens_(team || !settings_.stored || !settings_.rules.enabled ||
                std::size_t(std::ranges::count(open_streams(), true, &Stream::listens_)) <
                    descriptor_limit() / kDescriptorsPerListener),
+      ranks_(team ? std::make_unique<Ranks>(std::move(team)) : nullptr),
       variables_(settings_.stored) {
+  if (ranks_) {
+    claim_with_ranks(mode, hdf5_lock);
+  } else {
+    claim(mode, hdf5_lock);
+    if (settings_.rules.ends_steps_before_close()) advisor_ = std::make_unique<Advisor>();
+  }
+  if (!settings_.stored) {
+    image_ = std::make_shared<driver::WriterMedium::Image>();
+    catalog_ = std::make_shared<Catalog>();
+  }
+  use_new_medium();
+}
+
+void Stream::claim(store::Writer::Mode mode, bool hdf5_lock) {
   const Paths paths = listens_ ? Paths::anchored_beside(path_) : Paths();
   try {
     rendezvous_ =
         std::make_unique<arena::Rendezvous>(path_, paths, settings_.relay && settings_.stored ? 0600 : 0666);
   } catch (const Error& error) {
-    if (!settings_.stored || (error.error_number() != EACCES && error.error_number() != EPERM)) throw;
+    if (ranks_ || !settings_.stored || (error.error_number() != EACCES && error.error_number() != EPERM))
+      throw;
     listens_ = false;
   }
   // Before the file is touched, since it may fail.
-  if (settings_.relay) offer_.emplace(*settings_.relay, path_);
+  if (settings_.relay) offer_.emplace(*settings_.relay, path_, net::new_token());
   tell_supervisor(path_);
-  if (settings_.rules.ends_steps_before_close()) advisor_ = std::make_unique<Advisor>();
-  if (settings_.stored) {
-    open_store(paths, mode, hdf5_lock);
-  } else {
-    image_ = std::make_shared<driver::WriterMedium::Image>();
-    catalog_ = std::make_shared<Catalog>();
-  }
-  use_new_medium();
+  if (settings_.stored) open_store(paths, mode, hdf5_lock);
 }
 
 void Stream::open_store(const Paths& paths, store::Writer::Mode mode, bool hdf5_lock) {
@@ -133,13 +144,19 @@ void Stream::open_store(const Paths& paths, store::Writer::Mode mode, bool hdf5_
 Stream::~Stream() {
   std::erase(open_streams(), this);
   if (medium_) medium_->retire();
+  if (!ranks_ || !writer_ || capture_) return;
+  // HDF5 refused a file that had been made ready for the ranks.
+  ranks_->writer.reset();
+  ranks_->attempt([&] { close_store(true, had_journal_ ? steps_ : 0); });
 }
 
 void Stream::use_new_medium() {
-  medium_ = writer_ ? std::make_shared<driver::WriterMedium>(*writer_)
-                    : std::make_shared<driver::WriterMedium>(image_);
-  if (writer_) medium_->path = path_;
-  medium_->serves_readers = settings_.rules.enabled;
+  store::Sink* sink = ranks_ ? static_cast<store::Sink*>(ranks_->writer.get()) : writer_.get();
+  medium_ = sink != nullptr ? std::make_shared<driver::WriterMedium>(*sink)
+                            : std::make_shared<driver::WriterMedium>(image_);
+  if (is_stored()) medium_->path = path_;
+  if (is_stored() && ranks_) medium_->team = ranks_->team;
+  medium_->serves_readers = settings_.rules.enabled && !ranks_;
   driver::offer(medium_);
   flusher_.touch_file();
 }
@@ -151,14 +168,12 @@ void Stream::clear_write_flags() {
     medium_->write(superblock->offset, superblock->bytes);
 }
 
-void Stream::start(Opening& first) {
-  add(first);
-  file_number_ = root().info().fileno;
-  arena::Publisher::Settings arena{.proof_path = writer_ ? path_ : rendezvous_->path(),
+void Stream::open_arena() {
+  arena::Publisher::Settings arena{.proof_path = is_stored() ? path_ : arena::rendezvous_path(path_),
                                    .arena_bytes = settings_.arena_bytes,
                                    .next_step = steps_};
   if (!listens_) arena = {.proof_path = "", .arena_bytes = arena::kMinArenaBytes, .next_step = steps_};
-  if (!writer_) {
+  if (!is_stored()) {
     arena.spill_folder = settings_.spill_folder;
     arena.spill_bytes = settings_.history_bytes;
     arena.schema = [catalog = catalog_.get()] { return catalog->encode(); };
@@ -166,14 +181,29 @@ void Stream::start(Opening& first) {
   publisher_ = std::shared_ptr<arena::Publisher>(
       new arena::Publisher(std::move(arena)),
       [catalog = catalog_](arena::Publisher* publisher) { delete publisher; });
-  capture_.emplace(variables_, *publisher_, settings_.stored);
+  capture_.emplace(variables_, *publisher_, settings_.stored, ranks_ ? &ranks_->team->stamps : nullptr,
+                   ranks_ ? ranks_->team->rank : 0);
+}
+
+void Stream::announce(arena::Address address) {
+  address.socket = publisher_->socket_name();
+  address.inode = medium_->identity.inode;
+  if (offer_) address.token = offer_->token();
+  if (offer_ && !ranks_) address.relays = {offer_->address()};
+  rendezvous_->announce(address, writer_ ? std::optional(writer_->file().permissions()) : std::nullopt);
+}
+
+void Stream::start(Opening& first) {
+  add(first);
+  file_number_ = root().info().fileno;
+  ranks_ ? mpi::together(*ranks_->team, [&] { open_arena(); }) : open_arena();
   // Readers need a commit to open.
   changed_ = !had_journal_;
-  commit_unnumbered();
-  if (rendezvous_) {
-    rendezvous_->announce(
-        publisher_->socket_name(), writer_ ? std::optional(writer_->file().permissions()) : std::nullopt,
-        medium_->identity.inode, offer_ ? offer_->token() : "", offer_ ? offer_->address() : "");
+  commit_unnumbered(mpi::Call::kBegin);
+  if (ranks_) {
+    announce_ranks();
+  } else if (rendezvous_) {
+    announce({});
   }
 
   // HDF5 has dropped most of its interfaces by the time that it closes files at exit, but not before this.
@@ -212,6 +242,11 @@ void Stream::throw_failure() const {
 }
 
 void Stream::flush_native() {
+  if (medium_->team) {
+    for (const Opening* opening : std::span(openings_).first(ranks_->uses_other_opens ? openings_.size() : 1))
+      opening->root().flush_file();
+    return flusher_.flushed_file(*medium_);
+  }
   std::size_t handles = 0;
   for (const Opening* opening : openings_) handles += opening->handles();
   if (!writer_ || openings_.empty() ||
@@ -227,11 +262,15 @@ void Stream::resolve_names(std::span<Named* const> objects) {
   variables_.names.resolve(root(), objects, [&] { return open_natively(); });
 }
 
-void Stream::describe_changes() {
+void Stream::list_unresolved() {
   unresolved_.clear();
   for (const VariablePointer& variable : capture_->written()) {
     if (variable->names_epoch != variables_.names.epoch()) unresolved_.push_back(variable->owner.get());
   }
+}
+
+void Stream::describe_changes() {
+  list_unresolved();
   if (catalog_) catalog_->list_owners(unresolved_);
   const auto is_resolved = [&](const Named* named) { return variables_.names.is_resolved(*named); };
   if (!std::ranges::all_of(unresolved_, is_resolved)) resolve_names(unresolved_);
@@ -253,21 +292,31 @@ void Stream::commit_found_file() {
   check_health();
 }
 
-void Stream::commit_unnumbered() {
+void Stream::save_unnumbered() {
+  if (catalog_) describe_changes();
+  flush_native();
+  if (catalog_) {
+    medium_->commit_image();
+    catalog_->forget_resized();
+  } else if (!ranks_) {
+    writer_->commit();
+  }
+}
+
+void Stream::commit_unnumbered(mpi::Call call) {
   check_health();
-  if (!changed_) return;
-  try {
-    if (catalog_) describe_changes();
-    flush_native();
-    if (writer_) {
-      writer_->commit();
-    } else {
-      medium_->commit_image();
-      catalog_->forget_resized();
+  if (!has_changed(call)) return;
+  if (ranks_) {
+    ranks_->attempt([&] { save_unnumbered(); });
+    if (is_stored()) store_with_ranks(std::nullopt);
+    check_health();
+  } else {
+    try {
+      save_unnumbered();
+    } catch (const std::exception&) {
+      latch_failure();
+      throw_failure();
     }
-  } catch (const std::exception&) {
-    latch_failure();
-    throw_failure();
   }
   capture_->clear();
   publisher_->abandon();
@@ -275,15 +324,11 @@ void Stream::commit_unnumbered() {
   changed_ = structure_changed_ = false;
 }
 
-void Stream::commit(bool flush) {
+void Stream::commit_alone(bool flush, std::uint64_t wall_time_ns) {
   check_health();
-  const std::uint64_t wall_time_ns = wall_time_ns_ != 0 ? wall_time_ns_ : wall_time_now_ns();
-  // A stream with no file is flushed only so that a later abort can come back here, and the catalog can
-  // restore extents without that.
-  const bool flushes = flush && (writer_ || structure_changed_);
   try {
     if (flush) describe_changes();
-    if (flushes) flush_native();
+    if (flush && (writer_ || structure_changed_)) flush_native();
     const ByteSpan manifest = capture_->finish(wall_time_ns, logical_ids_);
     if (writer_) writer_->commit_step(manifest);
   } catch (const std::exception&) {
@@ -291,7 +336,14 @@ void Stream::commit(bool flush) {
     // A step that readers can see is committed, even if it could not be made durable.
     if (!writer_ || writer_->state().steps == steps_) throw_failure();
   }
-  if (flushes && !writer_) {
+}
+
+void Stream::commit(bool flush) {
+  const std::uint64_t wall_time_ns = wall_time_ns_ != 0 ? wall_time_ns_ : wall_time_now_ns();
+  ranks_ ? commit_with_ranks(flush, wall_time_ns) : commit_alone(flush, wall_time_ns);
+  // A stream with no file is flushed only so that a later abort can come back here, and the catalog can
+  // restore extents without that.
+  if (flush && structure_changed_ && !is_stored()) {
     medium_->commit_image();
     catalog_->forget_resized();
   }
@@ -308,7 +360,7 @@ void Stream::commit(bool flush) {
 void Stream::begin_step(h5::Indices logical_ids, std::uint64_t wall_time_ns) {
   if (in_step_)
     fail(Fault::kState, "step ", steps_, " of '", path_, "' is already open; end or abort it first");
-  commit_unnumbered();
+  commit_unnumbered(mpi::Call::kBegin);
   if (std::exchange(settings_.rules.enabled, false) && retention_is_default_) set_retention({});
   found_at_ns_.reset();
   medium_->serves_readers = false;
@@ -324,7 +376,7 @@ void Stream::commit_step() {
 }
 
 void Stream::end_automatic_step() {
-  if (!changed_) return;
+  if (!has_changed(mpi::Call::kFlush)) return;
   commit(true);
   if (advisor_ && !advisor_->step_ended()) advisor_.reset();
   wait_for_queue(Deadline::never());
@@ -344,7 +396,7 @@ void Stream::start_swmr() {
   if (!writer_ || flush_order_) return;
   if (settings_.rules.enabled) end_automatic_step();
   changed_ = true;  // the superblock has
-  commit_unnumbered();
+  commit_unnumbered(mpi::Call::kFlush);
   try {
     writer_->write_through();
   } catch (const std::exception&) {
@@ -362,7 +414,7 @@ void Stream::after_flush(bool may_end_step, bool is_due) {
     // Under another rule, a flush may fall in the middle of a step.
     if (is_due || (settings_.rules.on_flush && may_end_step)) end_automatic_step();
   } else if (may_end_step) {
-    commit_unnumbered();
+    commit_unnumbered(mpi::Call::kFlush);
   }
 }
 
@@ -373,10 +425,13 @@ void Stream::abort_step() {
          "' cannot be aborted in SWMR write mode, since stock readers may have seen it; end it, or close the "
          "file to go back to the last commit");
   }
-  if (!in_step_ && !failure_ && !medium_->failure())
+  if (!in_step_ && !failure_ && (ranks_ || !medium_->failure()))
     fail(Fault::kState, "'", path_, "' has no open step to abort");
-  if (changed_ || failure_ || medium_->failure()) {
-    for (const Opening* opening : openings_) opening->check_movable();
+  if (ranks_ ? meet_to_abort() : changed_ || failure_ || medium_->failure()) {
+    const auto check_movable = [&] {
+      for (const Opening* opening : openings_) opening->check_movable();
+    };
+    ranks_ ? mpi::together(*ranks_->team, check_movable) : check_movable();
     try {
       // The old generation is flushed into memory first, so that it need not read anything in order to close.
       if (!medium_->is_retired()) {
@@ -385,16 +440,17 @@ void Stream::abort_step() {
         for (Opening* opening : openings_) opening->leave();
       }
       medium_->retire();
-      if (writer_) writer_->abort();
+      if (is_stored()) ranks_ ? drop_with_ranks() : writer_->abort();
       use_new_medium();
-      clear_write_flags();
+      if (!medium_->team) clear_write_flags();
       for (Opening* opening : openings_) opening->enter(medium_);
       medium_->on_last_close = [self = shared_from_this()] { self->close(); };
       file_number_ = root().info().fileno;
       variables_.clear();
       if (catalog_) restore_extents();
+      if (medium_->team) allocate_again();
     } catch (const std::exception&) {
-      latch_failure();
+      failure_ = std::current_exception();
       throw;
     }
   }
@@ -420,6 +476,12 @@ void Stream::set_retention(store::Retention retention) {
   if (writer_) writer_->set_retention(retention);
 }
 
+void Stream::set_queue_policy(arena::Policy policy, std::uint64_t reserve_steps) {
+  // Rank 0 decides what is discarded, and another rank may be a step ahead of it.
+  const bool keeps_more = ranks_ && ranks_->team->rank > 0 && policy == arena::Policy::kDiscard;
+  publisher_->set_policy(policy, keeps_more ? std::max<std::uint64_t>(reserve_steps, 1) + 1 : reserve_steps);
+}
+
 bool Stream::wait_for_queue(const Deadline& deadline) {
   const auto goal = publisher_->unmet_goal();
   if (!goal) return true;
@@ -442,15 +504,18 @@ bool Stream::wait_for_subscribers(std::uint64_t count, const Deadline& deadline)
          "' cannot count its subscribers, who follow its journal, since its folder is "
          "read-only or this process has many files open for its limit on descriptors");
   }
-  const auto publisher = publisher_;
-  const h5::Unlocked unlocked;
-  return publisher->wait_for_subscribers(count, deadline);
+  const auto wait = [&, publisher = publisher_] {
+    const h5::Unlocked unlocked;
+    return publisher->wait_for_subscribers(count, deadline);
+  };
+  if (!ranks_) return wait();
+  return agree(mpi::Call::kWait, {.is_ready = ranks_->team->rank == 0 && wait()}).is_ready != 0;
 }
 
 void Stream::prepare_to_close() noexcept {
-  if (in_step_ || origin_.forked() || openings_.empty() || failure_) return;
+  if (origin_.forked() || openings_.empty() || (!ranks_ && (in_step_ || failure_))) return;
   try {
-    describe_changes();
+    ranks_ ? say_goodbye() : describe_changes();
   } catch (const std::exception&) {
     latch_failure();
   }
@@ -480,6 +545,7 @@ void Stream::close() noexcept {
     (void)rendezvous_.release();
     (void)writer_.release();
     (void)files_.release();
+    (void)ranks_.release();
     (void)new (std::nothrow) std::shared_ptr<arena::Publisher>(std::move(publisher_));
     // NOLINTEND(bugprone-unused-return-value)
     return;
@@ -491,19 +557,22 @@ void Stream::close() noexcept {
     // It is latched, and reported below.
     if (!failure_ && !medium_->failure()) latch_failure();
   }
-  close_failure_ = failure_ ? failure_ : medium_->failure();
-  if (close_failure_) {
+  close_failure_ = failure_ || ranks_ ? failure_ : medium_->failure();
+  const bool warns = !ranks_ || ranks_->team->rank == 0;
+  if (close_failure_ && warns) {
     warn("the changes to '", path_, "' after its last commit are lost: ", text_of_failure(close_failure_));
-  } else if (in_step_) {
+  } else if (in_step_ && warns) {
     warn("'", path_, "' was closed inside step ", steps_, ", which is aborted");
   }
   medium_->retire();
   try {
-    if (writer_) close_store(close_failure_ || in_step_, steps_before);
+    if (is_stored())
+      ranks_ ? close_with_ranks(steps_before) : close_store(close_failure_ || in_step_, steps_before);
   } catch (const std::exception& error) {
     close_failure_ = std::current_exception();
-    warn("'", path_, "' could not be brought up to date: ", error.what(),
-         ". Its steps are in its journal; run `h5stream recover`");
+    if (warns)
+      warn("'", path_, "' could not be brought up to date: ", error.what(),
+           ". Its steps are in its journal; run `h5stream recover`");
   }
   // The file is free for others before subscribers hear that the stream has ended.
   writer_.reset();

@@ -8,6 +8,7 @@
 #include "connector/catalog.hpp"
 #include "connector/flush_order.hpp"
 #include "connector/flusher.hpp"
+#include "connector/ranks.hpp"
 #include "connector/settings.hpp"
 #include "driver/medium.hpp"
 #include "remote/offer.hpp"
@@ -34,6 +35,12 @@ class Opening {
   virtual void check_movable() const = 0;
   virtual void leave() = 0;
   virtual void enter(const std::shared_ptr<driver::Medium>& medium) = 0;
+  // Closing a parallel file is collective, so its old generations stay open until no rank has a handle in
+  // any.
+  [[nodiscard]] virtual bool needs_old_generations() const = 0;
+  virtual void close_old_generations() = 0;
+  // The paths of the dataset handles that have yet to follow a move.
+  [[nodiscard]] virtual std::vector<std::string> stale_datasets() const = 0;
 };
 
 // Used only under HDF5's lock.
@@ -49,7 +56,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   static bool is_any_besides(const Stream* known);
 
   // Claims the file, and recovers it if need be. It is then opened natively on medium(), and start() follows.
-  Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock);
+  // With a team, this and the calls that begin, commit, abort, flush or close are collective.
+  Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock,
+         std::shared_ptr<mpi::Team> team);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();
@@ -62,6 +71,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   [[nodiscard]] const std::shared_ptr<driver::WriterMedium>& medium() const { return medium_; }
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] bool is_stored() const { return settings_.stored; }
+  [[nodiscard]] bool has_ranks() const { return ranks_ != nullptr; }
   [[nodiscard]] bool is_open() const { return !openings_.empty(); }
   [[nodiscard]] std::uint64_t file_number() const { return file_number_; }
   [[nodiscard]] bool is_forked() const { return origin_.forked(); }
@@ -74,13 +84,15 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void commit_step();
   void abort_step();
   void set_retention(store::Retention retention);
+  void set_queue_policy(arena::Policy policy, std::uint64_t reserve_steps);
 
   // These let go of HDF5's lock if they have to wait.
   bool wait_for_queue(const Deadline& deadline);
   bool wait_for_subscribers(std::uint64_t count, const Deadline& deadline);
 
   // Every change is bracketed by these, which throw if a write has failed.
-  void begin_change() {
+  void begin_change(std::uint64_t arguments = 0) {
+    before_collective(mpi::Call::kChange, arguments);
     begin_writing();
     structure_changed_ = true;
     flusher_.touch_file();
@@ -94,14 +106,27 @@ class Stream : public std::enable_shared_from_this<Stream> {
     changed_ = true;
   }
   void check_health() const {
-    if (failure_ || medium_->failure() || origin_.forked()) throw_failure();
+    if (failure_ || (medium_->failure() && !ranks_) || origin_.forked()) throw_failure();
   }
   // For a change that was made but could not be recorded.
-  void latch_failure() { failure_ = std::current_exception(); }
+  void latch_failure() { (ranks_ ? ranks_->failure : failure_) = std::current_exception(); }
+
+  // In an MPI job, these bracket a call in which HDF5 may wait for other ranks. `arguments` is a hash of
+  // those that must be the same on all.
+  void before_collective(mpi::Call call, std::uint64_t arguments = 0);
+  void after_collective();
+  void before_closing_id();
+  // Runs a check. In an MPI job its failure is kept for every rank to hear of.
+  template <class Check>
+  void attempt(Check check) {
+    ranks_ ? ranks_->attempt(check) : check();
+  }
+  // A step that lacks one rank's part is not to be committed.
+  void note_failed_write();
 
   // Whether flushed() would flush the file itself.
   [[nodiscard]] bool commits_at_flush() const {
-    return changed_ && writer_ && !in_step_ && !flush_order_ && !is_forked() &&
+    return changed_ && writer_ && !ranks_ && !in_step_ && !flush_order_ && !is_forked() &&
            (!settings_.rules.enabled || settings_.rules.on_flush);
   }
   // The application has flushed the file or one of its objects.
@@ -122,7 +147,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Null unless it is still in doubt whether the rules suit the program.
   [[nodiscard]] Advisor* advisor() const { return advisor_.get(); }
   void dismiss_advisor() { advisor_.reset(); }
-  [[nodiscard]] bool has_changed() const { return changed_; }
+  // In an MPI job it is collective.
+  bool has_changed(mpi::Call call) { return ranks_ ? has_changed_anywhere(call) : changed_; }
   [[nodiscard]] bool in_explicit_step() const { return in_step_; }
   // Null outside steps.
   [[nodiscard]] Capture* capture() { return in_step_ || settings_.rules.enabled ? &*capture_ : nullptr; }
@@ -146,6 +172,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
  private:
   [[noreturn]] void throw_failure() const;
   [[nodiscard]] bool is_at(const std::string& path, const std::optional<struct stat>& status) const;
+  void claim(store::Writer::Mode mode, bool hdf5_lock);
+  void open_arena();
+  void announce(arena::Address address);
   void open_store(const Paths& paths, store::Writer::Mode mode, bool hdf5_lock);
   void use_new_medium();
   void clear_write_flags();
@@ -153,13 +182,33 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void flush_native();
   // The part of a commit that needs HDF5.
   void describe_changes();
+  void list_unresolved();
   void commit_found_file();
   void after_flush(bool may_end_step, bool is_due);
-  void commit_unnumbered();
+  void commit_unnumbered(mpi::Call call);
+  void save_unnumbered();
+  void commit_alone(bool flush, std::uint64_t wall_time_ns);
   void commit(bool flush);
   void prepare_to_close() noexcept;
   void close() noexcept;
   void close_store(bool discard, std::uint64_t steps_before);
+
+  // In stream_ranks.cpp. agree() is a meeting that throws its failure.
+  void claim_with_ranks(store::Writer::Mode mode, bool hdf5_lock);
+  void announce_ranks();
+  mpi::Outcome meet(mpi::Call call, mpi::Facts facts = {}, std::uint64_t arguments = 0);
+  mpi::Facts agree(mpi::Call call, mpi::Facts facts = {}, std::uint64_t arguments = 0);
+  mpi::Facts own_facts();
+  bool has_changed_anywhere(mpi::Call call);
+  void describe_with_ranks(const mpi::Facts& facts);
+  void commit_with_ranks(bool flush, std::uint64_t wall_time_ns);
+  void store_with_ranks(std::optional<ByteSpan> manifest);
+  // True if there is anything to take back.
+  bool meet_to_abort();
+  void drop_with_ranks();
+  void allocate_again();
+  void say_goodbye();
+  void close_with_ranks(std::uint64_t steps_before);
 
   std::string path_;
   Settings settings_;
@@ -175,6 +224,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   std::optional<remote::Offer> offer_;  // null in a read-only folder
   std::unique_ptr<store::FileSystem> files_;
   std::unique_ptr<store::Writer> writer_;
+  std::unique_ptr<Ranks> ranks_;  // null outside an MPI job
   std::shared_ptr<driver::WriterMedium::Image> image_;
   std::shared_ptr<driver::WriterMedium> medium_;
   std::shared_ptr<Catalog> catalog_;

@@ -8,6 +8,7 @@ constexpr const char* kInspecting = "cannot inspect an object";
 // Calls `get(buffer, size, &length)`, twice if the name is long.
 template <class Get>
 std::string read_name(Get get) {
+  const Alone alone;
   std::string name(255, '\0');
   std::size_t length = 0;
   h5::check(get(name.data(), name.size() + 1, &length), kInspecting);
@@ -20,6 +21,7 @@ std::string read_name(Get get) {
 // Runs a call that is expected to fail at times.
 template <class Call>
 bool succeeds(Call call) {
+  const Alone alone;
   const h5::Quiet quiet;
   if (call() >= 0) return true;
   H5Eclear2(H5E_DEFAULT);
@@ -73,6 +75,7 @@ H5VL_loc_params_t Under::at(const char* name) const {
 }
 
 H5O_info2_t Under::info() const {
+  const Alone alone;
   H5O_info2_t found{};
   h5::check(get_info(*this, self(), found), kInspecting);
   return found;
@@ -128,11 +131,15 @@ h5::Id Under::datatype() const {
 }
 
 h5::Extent Under::extent() const {
+  const Alone alone;
   return h5::Extent::of(type == H5I_ATTR ? attribute_id(*this, H5VL_ATTR_GET_SPACE)
                                          : dataset_id(*this, H5VL_DATASET_GET_SPACE));
 }
 
-h5::Id Under::creation_list() const { return dataset_id(*this, H5VL_DATASET_GET_DCPL); }
+h5::Id Under::creation_list() const {
+  const Alone alone;
+  return dataset_id(*this, H5VL_DATASET_GET_DCPL);
+}
 
 h5::Id Under::access_list() const { return dataset_id(*this, H5VL_DATASET_GET_DAPL); }
 
@@ -158,6 +165,7 @@ std::string Under::attribute_name(const H5VL_loc_params_t& place) const {
 }
 
 Under Under::open(H5I_type_t kind, const std::string& name, hid_t access) const {
+  const Alone alone;
   const H5VL_loc_params_t place = self();
   const auto with = [&](auto call, hid_t default_access) {
     const hid_t list = access == H5P_DEFAULT ? default_access : access;
@@ -184,6 +192,7 @@ void* Under::open_attribute(const H5VL_loc_params_t& place, const char* name, hi
 }
 
 Under Under::open_attribute(const std::string& owner, const std::string& name) const {
+  const Alone alone;
   void* opened =
       open_attribute(at(owner.c_str()), name.c_str(), H5P_ATTRIBUTE_ACCESS_DEFAULT, H5P_DATASET_XFER_DEFAULT);
   return {h5::check(opened, "cannot open '", owner, "@", name, "'"), connector, H5I_ATTR};

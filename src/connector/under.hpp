@@ -55,6 +55,20 @@ struct Under {
   [[nodiscard]] herr_t close(hid_t transfer = H5P_DATASET_XFER_DEFAULT) const;
 };
 
+// During a collective call, HDF5 reads metadata collectively. What this connector asks on its own account may
+// differ between ranks, and so is asked inside one of these.
+class Alone {
+ public:
+  static inline bool is_needed = false;  // once the process has written a parallel file
+
+  Alone() {
+    if (is_needed) context_.emplace();
+  }
+
+ private:
+  std::optional<h5::FreshContext> context_;
+};
+
 // Whether `place` is the object that it is relative to.
 bool is_self(const H5VL_loc_params_t& place);
 

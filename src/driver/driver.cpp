@@ -5,17 +5,21 @@
 #include <sys/stat.h>
 
 #include "driver/sharing.hpp"
+#include "driver/vector_io.hpp"
+#include "mpi/meeting.hpp"
 
 namespace volstream::driver {
 namespace {
 
 constexpr H5FD_class_value_t kDriverValue = 1091;
+constexpr H5FD_class_value_t kParallelDriverValue = 1092;
 
 // The driver's part of an access list. External links and virtual datasets inherit it for other files too.
 struct Binding {
   std::string name;
   std::weak_ptr<Medium> medium;
   store::View::OpenLinked open_linked;
+  std::shared_ptr<mpi::Team> team;
   bool is_inherited = false;
 };
 
@@ -31,7 +35,8 @@ struct Handle : H5FD_t {
 Handle& handle_of(H5FD_t* file) { return *static_cast<Handle*>(file); }
 const Handle& handle_of(const H5FD_t* file) { return *static_cast<const Handle*>(file); }
 
-std::atomic<hid_t> driver_id = H5I_INVALID_HID;
+std::atomic<hid_t> serial_id = H5I_INVALID_HID;
+std::atomic<hid_t> parallel_id = H5I_INVALID_HID;
 
 H5FD_t* open(const char* name, unsigned flags, hid_t access, haddr_t /*maxaddr*/) {
   return h5::guarded("open", [&]() -> H5FD_t* {
@@ -47,6 +52,11 @@ H5FD_t* open(const char* name, unsigned flags, hid_t access, haddr_t /*maxaddr*/
     } else {
       handle->medium = open_linked_file(name, (flags & H5F_ACC_RDWR) != 0, (flags & H5F_ACC_SWMR_READ) != 0);
     }
+    // HDF5 would take it for a second file.
+    if (!handle->medium->team != !handle->binding.team &&
+        dynamic_cast<WriterMedium*>(handle->medium.get()) != nullptr)
+      fail_system(EAGAIN, "unable to lock file '", name,
+                  "': it is being written, and a link cannot join a serial and a parallel open");
     struct stat status{};
     handle->is_symbolic_link =
         ::lstat(name, &status) == 0 && S_ISLNK(status.st_mode) && leads_to(name, *handle->medium);
@@ -103,7 +113,7 @@ H5FD_class_t make_class() {
   cls.maxaddr = std::numeric_limits<std::int64_t>::max();
   cls.fc_degree = H5F_CLOSE_WEAK;
   cls.terminate = [] {
-    driver_id = H5I_INVALID_HID;
+    serial_id = H5I_INVALID_HID;
     return 0;
   };
   cls.fapl_size = sizeof(Binding);
@@ -158,19 +168,79 @@ H5FD_class_t make_class() {
   return cls;
 }
 
+// It stands in for the MPI-IO driver. HDF5 does not say which calls are collective, but every vector write
+// is, unless it is part of an independent transfer.
+H5FD_class_t make_parallel_class() {
+  H5FD_class_t cls = make_class();
+  cls.value = kParallelDriverValue;
+  cls.name = "vol-stream-mpi";
+  cls.terminate = [] {
+    parallel_id = H5I_INVALID_HID;
+    return 0;
+  };
+  cls.query = [](const H5FD_t*, unsigned long* flags) {  // NOLINT(*-runtime-int)
+    *flags = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_AGGREGATE_SMALLDATA | H5FD_FEAT_DEFAULT_VFD_COMPATIBLE |
+             mpi::driver_feature();
+    return 0;
+  };
+  cls.ctl = [](H5FD_t* file, std::uint64_t question, std::uint64_t flags, const void*, void** answer) {
+    return handle_of(file).binding.team->answer(question, answer) ||
+                   (flags & H5FD_CTL_FAIL_IF_UNKNOWN_FLAG) == 0
+               ? 0
+               : -1;
+  };
+  cls.write = [](H5FD_t* file, H5FD_mem_t type, hid_t, haddr_t address, std::size_t size, const void* bytes) {
+    return with_medium("write", file,
+                       [&](Medium& medium) { write_pieces(medium, {1, &type, &address, &size, &bytes}); });
+  };
+  cls.write_vector = [](H5FD_t* file, hid_t, std::uint32_t count, H5FD_mem_t* types, haddr_t* addresses,
+                        std::size_t* sizes, const void** buffers) {
+    return with_medium("write", file, [&](Medium& medium) {
+      write_pieces(medium, {count, types, addresses, sizes, buffers});
+      // HDF5 counts on no rank writing to a new chunk before another has filled it.
+      if (!mpi::is_transferring_alone) handle_of(file).binding.team->synchronize();
+    });
+  };
+  cls.read_vector = [](H5FD_t* file, hid_t, std::uint32_t count, H5FD_mem_t* types, haddr_t* addresses,
+                       std::size_t* sizes, void** buffers) {
+    return with_medium("read", file, [&](Medium& medium) {
+      read_pieces(medium, {count, types, addresses, sizes, buffers});
+    });
+  };
+  cls.truncate = [](H5FD_t* file, hid_t, hbool_t) {
+    const Handle& handle = handle_of(file);
+    return with_medium("truncate", file, [&](Medium& medium) {
+      const auto resize = [&] {
+        if (medium.size() != handle.end_of_allocation) medium.resize(handle.end_of_allocation);
+      };
+      if (medium.team) return resize();
+      // A linked file is cut for real, which must come before any rank's next write.
+      mpi::together(*handle.binding.team, resize);
+    });
+  };
+  cls.lock = nullptr;
+  cls.unlock = nullptr;
+  return cls;
+}
+
 }  // namespace
 
 void use_medium(hid_t access, const std::string& name, const std::shared_ptr<Medium>& medium) {
   // Two threads that race here each register a driver, and either one serves.
+  std::atomic<hid_t>& driver_id = medium->team ? parallel_id : serial_id;
   if (driver_id < 0) {
-    const H5FD_class_t cls = make_class();
+    const H5FD_class_t cls = medium->team ? make_parallel_class() : make_class();
     driver_id = h5::check(H5FDregister(&cls), "cannot register the file driver");
   }
-  const Binding binding{.name = name, .medium = medium, .open_linked = medium->open_linked};
+  const Binding binding{
+      .name = name, .medium = medium, .open_linked = medium->open_linked, .team = medium->team};
   h5::check(H5Pset_driver(access, driver_id, &binding), "cannot select the file driver");
 }
 
-bool is_used_by(hid_t access) { return driver_id >= 0 && H5Pget_driver(access) == driver_id; }
+bool is_used_by(hid_t access) {
+  const hid_t driver = H5Pget_driver(access);
+  return driver >= 0 && (driver == serial_id || driver == parallel_id);
+}
 
 SnapshotFile::SnapshotFile(std::shared_ptr<store::View> snapshot) {
   const std::string path = snapshot->path();

@@ -32,7 +32,7 @@ void Patches::merge_into(Patches& lower) {
   patches_.clear();
 }
 
-WriterMedium::WriterMedium(store::Writer& writer) : writer_(&writer), size_(writer.size()), diverted_(false) {
+WriterMedium::WriterMedium(store::Sink& writer) : writer_(&writer), size_(writer.size()), diverted_(false) {
   identity = writer.file().status();
 }
 
@@ -82,6 +82,10 @@ void WriterMedium::bring_into_file(Range range) {
 void WriterMedium::write(std::uint64_t address, ByteSpan bytes) {
   if (!reaches_writer([&] { writer_->write(address, bytes); })) patches_.write(address, bytes);
   size_ = std::max(size_, address + bytes.size());
+}
+
+void WriterMedium::show_writes(bool raw) {
+  reaches_writer([&] { writer_->show_writes(raw); });
 }
 
 void WriterMedium::resize(std::uint64_t size) {

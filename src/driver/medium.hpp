@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/process.hpp"
+#include "mpi/team.hpp"
 #include "store/snapshot.hpp"
 #include "store/writer.hpp"
 
@@ -22,6 +23,8 @@ class Medium {
   // `raw` is set for a dataset's elements, and for the global heap.
   virtual void read(std::uint64_t address, MutableSpan out, bool raw) = 0;
   virtual void write(std::uint64_t address, ByteSpan bytes) = 0;
+  // In an MPI job, this follows the writes of each call.
+  virtual void show_writes(bool /*raw*/) {}
   virtual void resize(std::uint64_t size) = 0;
   [[nodiscard]] virtual std::uint64_t size() const = 0;
   // The store has its own locks, and snapshots take none.
@@ -34,6 +37,7 @@ class Medium {
   store::FileStatus identity;
   std::string path;
   store::View::OpenLinked open_linked;  // set if the file is on another host
+  std::shared_ptr<mpi::Team> team;      // set if HDF5 is to treat the file as parallel
   // Runs when HDF5 closes its last handle. It must not throw, or call HDF5.
   std::function<void()> on_last_close;
   int handles = 0;
@@ -61,7 +65,7 @@ class Patches {
 // afterwards: the error is kept, and later writes stay in memory.
 class WriterMedium final : public Medium {
  public:
-  explicit WriterMedium(store::Writer& writer);
+  explicit WriterMedium(store::Sink& writer);
   // A file that is only in memory, and starts as `committed`.
   struct Image {
     Patches bytes;
@@ -73,6 +77,7 @@ class WriterMedium final : public Medium {
   void write(std::uint64_t address, ByteSpan bytes) override;
   void resize(std::uint64_t size) override;
   [[nodiscard]] std::uint64_t size() const override { return size_; }
+  void show_writes(bool raw) override;
 
   [[nodiscard]] bool serves(bool writer) const override {
     return writer || (serves_readers && !origin_.forked());
@@ -95,7 +100,7 @@ class WriterMedium final : public Medium {
   template <class Change>
   bool reaches_writer(Change change);
 
-  store::Writer* writer_ = nullptr;
+  store::Sink* writer_ = nullptr;
   std::shared_ptr<Image> image_;
   Origin origin_;
   std::uint64_t size_;

@@ -1,5 +1,7 @@
 #include "hdf5/handle.hpp"
 
+#include <H5VLconnector_passthru.h>
+
 #include <H5TSdevelop.h>
 
 #include <chrono>
@@ -146,6 +148,14 @@ Unlocked::~Unlocked() {
     }
   }
 }
+
+#if H5_VERSION_GE(2, 0, 0)
+FreshContext::FreshContext() { check(H5VLopen_lib_context(&context_), "cannot open a library context"); }
+FreshContext::~FreshContext() { H5VLclose_lib_context(context_); }
+#else
+FreshContext::FreshContext() { check(H5VLstart_lib_state(), "cannot open a library context"); }
+FreshContext::~FreshContext() { H5VLfinish_lib_state(); }
+#endif
 
 Id native_file_access() {
   Id access(H5Pcreate(H5P_FILE_ACCESS), "cannot create an access list");

@@ -114,6 +114,18 @@ class Unlocked {
   unsigned depth_ = 0;
 };
 
+// While it lasts, calls to a connector see none of the settings of the HDF5 call in progress.
+class FreshContext {
+ public:
+  FreshContext();
+  FreshContext(const FreshContext&) = delete;
+  FreshContext& operator=(const FreshContext&) = delete;
+  ~FreshContext();
+
+ private:
+  [[maybe_unused]] void* context_ = nullptr;
+};
+
 // An access list for the native connector. Left to the default, a file of our own could recurse into ours.
 Id native_file_access();
 

@@ -6,6 +6,11 @@ namespace volstream::manifest {
 namespace {
 
 constexpr std::uint64_t kWholeFile = 2;
+constexpr std::uint64_t kHasAuthors = 4;
+
+Author decode_author(Decoder& in, bool is_there) {
+  return is_there ? Author{.rank = in.varint(), .stamp = in.varint()} : Author{};
+}
 
 Indices decode_indices(Decoder& in, std::size_t count, std::pmr::memory_resource& memory) {
   const auto indices = allocate<Index>(memory, count);
@@ -23,8 +28,10 @@ std::vector<std::string> Manifest::paths() const {
 }
 
 void Manifest::decode_heading(Decoder& in, std::pmr::memory_resource& memory) {
-  const std::uint64_t flags = in.at_most(kWholeFile);
-  reshaped = flags != 0;
+  const std::uint64_t flags = in.at_most(kHasAuthors + 1);
+  if (flags == kWholeFile + 1) Decoder::malformed();
+  has_authors = flags >= kHasAuthors;
+  reshaped = flags % kHasAuthors != 0;
   is_whole_file = flags == kWholeFile;
   wall_time_ns = in.fixed<std::uint64_t>();
   logical_ids = decode_indices(in, in.count(), memory);
@@ -48,6 +55,7 @@ void Manifest::decode(Decoder& in, std::pmr::memory_resource& memory) {
     write.region = Region::decode(in, variables[write.variable].dims.size(), memory);
     write.value = in.counted();
     write.payload = {};
+    write.author = decode_author(in, has_authors);
   }
 }
 
@@ -93,13 +101,14 @@ void Builder::drop_payloads(const std::set<std::size_t>& variables, std::span<co
     const Region region = Region::decode(in, ranks[in.varint()], memory);
     const ByteSpan value = in.counted();
     const bool dropped = variables.contains(owner);
-    add_write(owner, region, dropped ? ByteSpan() : value, dropped ? Payload{} : payload);
+    add_write(owner, region, dropped ? ByteSpan() : value, dropped ? Payload{} : payload,
+              decode_author(in, has_authors_));
   }
 }
 
 void Builder::begin(bool reshaped, std::uint64_t wall_time_ns, Indices logical_ids, std::size_t variables) {
   out_.clear();
-  out_.varint(reshaped ? 1 : 0);
+  out_.varint((reshaped ? 1 : 0) + (has_authors_ ? kHasAuthors : 0));
   out_.fixed(wall_time_ns);
   out_.varint(logical_ids.size());
   for (const Index id : logical_ids) out_.varint(id);

@@ -1,10 +1,14 @@
 // What a step wrote. The journal keeps one manifest for each step, and the arena carries the same bytes.
 //
-//   manifest = flags wall_time_ns:u64 count logical_id* count variable* count write*     varints, unless
-//   sized variable = is_attribute count path* rank dim*           a path is a length and its bytes write    =
-//   variable_index region value                  in the order written region   = kind [count] number* see
-//   Region; the count is of runs value    = length bytes                                 a copy of the data
-//   if it is tiny, or else empty
+//   manifest = flags wall_time_ns:u64 count logical_id* count variable* count write*
+//   variable = is_attribute count path* rank dim*        a path is a length and its bytes
+//   write    = variable_index region value author?       in the order written
+//   region   = kind [count] number*                      see Region; the count is of runs
+//   value    = length bytes                              a copy of the data if it is tiny, or else empty
+//   author   = mpi_rank stamp                            only with flag 4, which says that an MPI job wrote
+//   it
+//
+// Numbers are varints, unless a width is given.
 //
 // Flag 1 says that the step did more than add objects, grow datasets and write: it deleted, renamed, replaced
 // or shrank something. A variable has every path that led to it, and its dims, as they were at the end of the
@@ -47,6 +51,13 @@ struct Payload {
   Encoding encoding = Encoding::kAbsent;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+  std::uint32_t message = 0;  // of a step that has several
+};
+
+// Which rank of an MPI job made a write, and when, as in base/stamps.hpp.
+struct Author {
+  std::uint64_t rank = 0;
+  std::uint64_t stamp = 0;
 };
 
 struct Write {
@@ -54,12 +65,14 @@ struct Write {
   Region region;
   ByteSpan value;
   Payload payload;  // only from a descriptor
+  Author author;
 };
 
 // Points into the bytes that it was decoded from, and into the memory that it was given.
 struct Manifest {
   bool reshaped = false;
   bool is_whole_file = false;
+  bool has_authors = false;
   std::uint64_t wall_time_ns = 0;
   Indices logical_ids;
   std::vector<Variable> variables;
@@ -82,10 +95,17 @@ Bytes encode_names(bool is_attribute, std::span<const std::string> paths);
 // Writes are added as they happen, and variables at the end, in the order of their indices.
 class Builder {
  public:
-  void add_write(std::size_t variable, const Region& region, ByteSpan value, Payload payload) {
+  explicit Builder(bool has_authors = false) : has_authors_(has_authors) {}
+
+  void add_write(std::size_t variable, const Region& region, ByteSpan value, Payload payload,
+                 Author author = {}) {
     writes_.varint(variable);
     region.encode(writes_);
     writes_.counted(value);
+    if (has_authors_) {
+      writes_.varint(author.rank);
+      writes_.varint(author.stamp);
+    }
     payloads_.emplace_back(variable, payload);
   }
 
@@ -118,6 +138,7 @@ class Builder {
   void clear();
 
  private:
+  bool has_authors_;
   Encoder writes_;
   std::vector<std::pair<std::size_t, Payload>> payloads_;
   Encoder out_;

@@ -23,6 +23,7 @@ void FollowService::describe(Encoder& answer) {
   answer.fixed(subscriber_->place().stream);
   remote::encode_optional(answer, subscriber_->options().listening_since);
   answer.varint(std::uint64_t(subscriber_->state()));
+  remote::encode_job(answer, arena::find_writer(subscriber_->path()));
 }
 
 void FollowService::answer(Verb verb, Decoder& in, Encoder& answer) {
@@ -159,7 +160,7 @@ std::size_t FollowService::send_step(net::Connection& connection, subscriber::St
   if (bytes > net::kMaxAnswerBytes)
     fail(Fault::kUnsupported, "step ", step.number, " has ", bytes, " bytes; through a relay the limit is ",
          net::kMaxAnswerBytes);
-  weight_ += std::max({bytes, step.message.size(), kMinStepWeight});
+  weight_ += std::max({bytes, step.messages.bytes(), kMinStepWeight});
   if (weight_ >= kConfirmWeight) {
     encoder_.ask_for_confirmation();
     weight_ = 0;

@@ -17,6 +17,8 @@ void encode_options(Encoder& out, const subscriber::Options& options) {
   out.varint(options.shard);
   out.varint(options.shards);
   encode_optional(out, options.listening_since);
+  out.varint(options.ranks.size());
+  for (const bool is_wanted : options.ranks) out.varint(is_wanted ? 1 : 0);
 }
 
 subscriber::Options decode_options(Decoder& in) {
@@ -27,7 +29,25 @@ subscriber::Options decode_options(Decoder& in) {
   options.shard = in.varint();
   options.shards = in.varint();
   options.listening_since = decode_optional(in);
+  for (std::size_t left = in.count(); left > 0; --left) options.ranks.push_back(in.at_most(1) == 1);
   return options;
+}
+
+void encode_job(Encoder& out, const std::optional<arena::Address>& writer) {
+  if (!writer || writer->relays.size() < 2) return;
+  out.varint(writer->stored ? 1 : 0);
+  out.varint(writer->relays.size());
+  for (const std::string& relay : writer->relays) out.text(relay);
+  for (const arena::Address::Rank& rank : writer->ranks) out.varint(rank.host);
+}
+
+std::optional<arena::Address> decode_job(Decoder& in) {
+  if (in.rest().empty()) return std::nullopt;
+  arena::Address job{.stored = in.at_most(1) == 1};
+  for (std::size_t left = in.at_most(store::kMaxLane); left > 0; --left) job.relays.emplace_back(in.text());
+  if (job.relays.size() < 2 || in.rest().size() > 3 * store::kMaxLane) Decoder::malformed();
+  while (!in.rest().empty()) job.ranks.push_back({.host = in.at_most(job.relays.size() - 1), .socket = {}});
+  return job;
 }
 
 void encode_place(Encoder& out, const Place& place) {

@@ -35,6 +35,10 @@ inline WriterState decode_state(Decoder& in) {
 void encode_options(Encoder& out, const subscriber::Options& options);
 subscriber::Options decode_options(Decoder& in);
 
+// Where the ranks and relays of an MPI job are, if it has several relays.
+void encode_job(Encoder& out, const std::optional<arena::Address>& writer);
+std::optional<arena::Address> decode_job(Decoder& in);
+
 void encode_place(Encoder& out, const Place& place);
 Place decode_place(Decoder& in);
 

@@ -84,7 +84,8 @@ std::string owner_token() try { return net::own_token(); } catch (const Error& e
 
 }  // namespace
 
-Offer::Offer(const net::Address& listen, const std::string& path) : token_(net::new_token()) {
+Offer::Offer(const net::Address& listen, const std::string& path, std::string token)
+    : token_(std::move(token)) {
   const std::string socket_name = socket_name_for(listen);
   Encoder offer;
   for (const std::string& text : {path, token_, owner_token()}) offer.text(text);

@@ -17,7 +17,7 @@ namespace volstream::remote {
 class Offer {
  public:
   // Throws, with the relay's own words, if that cannot listen.
-  Offer(const net::Address& listen, const std::string& path);
+  Offer(const net::Address& listen, const std::string& path, std::string token);
 
   [[nodiscard]] const std::string& address() const { return address_; }
   // It opens only this stream.

@@ -67,6 +67,7 @@ Finding RemoteSubscriber::follow() {
   if (!joined_) place_.stream = stream;
   options_.listening_since = decode_optional(in);
   last_state_ = decode_state(in);
+  job_ = decode_job(in);
   return finding;
 }
 
@@ -263,6 +264,7 @@ void RemoteSubscriber::take_end(Decoder in) {
   if (missed > 0 && was_cut_)
     fail_system(ENOENT, "the last ", missed, " steps of '", path_,
                 "' were lost while its relay was out of reach");
+  report_last_missed(missed);
 }
 
 // False if nothing came in time.

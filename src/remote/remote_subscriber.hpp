@@ -14,6 +14,8 @@ class RemoteSubscriber final : public subscriber::Subscriber {
   RemoteSubscriber(const net::Address& address, std::vector<std::string> tokens, subscriber::Options options);
   // False if the relay has no such stream in time. Throws if it cannot be reached in time.
   bool attach(const Deadline& deadline);
+  // Set if the writer is an MPI job with other relays too.
+  [[nodiscard]] const std::optional<arena::Address>& job() const { return job_; }
 
   std::uint64_t subscribe(std::vector<Subscription> subscriptions,
                           std::optional<std::uint64_t> from_step) override;
@@ -65,6 +67,7 @@ class RemoteSubscriber final : public subscriber::Subscriber {
   std::optional<std::uint64_t> acknowledged_;
   bool has_taken_notice_ = false;
   bool was_cut_ = false;
+  std::optional<arena::Address> job_;
   Client client_;
 };
 

@@ -69,6 +69,7 @@ void StepDecoder::decode_piece(Decoder& in, subscriber::Step& step) {
   const subscriber::Item& item = step.items[index];
   const Channel& channel = *item.channel;
   const auto form = PieceForm(in.at_most(std::uint64_t(PieceForm::kChunk)));
+  step.stamp = in.varint();
   Piece piece{.item = index, .region = Region::decode(in, item.dims.size(), step.memory.small())};
   count_unpacked(piece.region, channel);
   const auto selected = subscriber::narrow({piece.region, nullptr}, item, step.memory);

@@ -69,6 +69,7 @@ void StepEncoder::encode_piece(subscriber::Step& step, const Piece& piece) {
                              : (piece.mismatches != nullptr ? PieceForm::kMatches : PieceForm::kValues);
   out_.varint(item_numbers_[piece.item]);
   out_.varint(std::uint64_t(form));
+  out_.varint(piece.stamp);
   if (form == PieceForm::kChunk) {
     piece.chunk->region.encode(out_);
     out_.counted(piece.chunk->filters);

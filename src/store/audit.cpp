@@ -120,15 +120,23 @@ void free_unneeded_payloads(Snapshot& snapshot) {
   if (first_step == 0) return;
   snapshot.seek_start();
   const std::uint64_t segment = snapshot.state().segment;
-  while (snapshot.state().steps <= first_step && snapshot.next() != nullptr) {
+  std::map<std::uint64_t, std::uint64_t> lane_ends;
+  for (const Commit* commit = nullptr;
+       snapshot.state().steps <= first_step && (commit = snapshot.next()) != nullptr;) {
+    for (const auto& blob : commit->extents.blobs) lane_ends[lane_of(blob->place.begin)] = blob->place.end;
   }
-  const auto data = snapshot.folder().open(segment, Part::kLogData, Access::kWrite);
-  if (!data || snapshot.state().segment != segment) return;
+  if (snapshot.state().segment != segment) return;
   RangeSet needed;
   snapshot.overlay().for_each_redone([&](Range, const Source& source) {
     if (source.payload && source.payload->stored) needed.insert(source.payload->place);
   });
-  needed.for_each_gap({0, snapshot.state().data_end}, [&](Range unneeded) { data->zero(unneeded); });
+  for (const auto& [lane, end] : lane_ends) {
+    const auto data = snapshot.folder().open_data(segment, Part::kLogData, end, Access::kWrite);
+    if (!data) continue;
+    needed.for_each_gap({lane << kLaneShift, end}, [&](Range unneeded) {
+      data->zero(Range::at(offset_in_lane(unneeded.begin), unneeded.size()));
+    });
+  }
 }
 
 }  // namespace volstream::store

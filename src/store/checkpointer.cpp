@@ -192,6 +192,7 @@ void Checkpointer::prepare(Batch& batch) {
     if (part == Part::kUndo && !replaced) break;
     if (const auto file = folder_.open(state.segment, part, Access::kWrite)) folder_.sync(*file);
   }
+  folder_.sync_lanes(state.segment);
   folder_.sync(file_);
   folder_.sync_entries();
   publish(std::move(head));

@@ -16,6 +16,11 @@ inline std::uint32_t data_checksum(ByteSpan bytes, std::uint32_t before = 0) {
   return ~zng_crc32_z(~before, reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
 }
 
+// The checksum of two strings of bytes, one after the other.
+inline std::uint32_t joined_checksum(std::uint32_t first, std::uint32_t second, std::uint64_t second_size) {
+  return zng_crc32_combine(first, second, static_cast<z_off64_t>(second_size));
+}
+
 // The checksum of a file that is padded with zeros to a multiple of 2^32 - 1 bytes. Appending that many
 // zeros leaves a CRC-32 as it was, so the result does not depend on the file's size.
 class Fingerprint {
@@ -36,7 +41,7 @@ class Fingerprint {
   static constexpr std::uint64_t kPeriod = 0xFFFFFFFF;
 
   static std::uint32_t append_zeros(std::uint32_t checksum, std::uint64_t count) {
-    return zng_crc32_combine(checksum, 0, static_cast<z_off64_t>(count % kPeriod));
+    return joined_checksum(checksum, 0, count % kPeriod);
   }
 
   std::uint32_t sum_ = 0;

@@ -8,14 +8,17 @@ namespace {
 enum Kind : std::uint8_t { kZeros = 0, kInline = 1, kBlob = 2, kDirect = 3 };
 constexpr unsigned kKindBits = 2;
 
-// Payloads up to this size ride in the record, which spares a write.
-constexpr std::size_t kMaxInlineBytes = 4096;
 // From this size on a payload is written from the caller's buffer, not staged.
 constexpr std::size_t kOwnBlobBytes = 64 << 10;
-// Overwriting part of a direct extent in the same step means reading the rest back for its checksum.
-constexpr std::size_t kMaxJoinedDirectBytes = 4 << 20;
+// Direct writes go in pieces that stay in the cache between the checksum and the copy.
+constexpr std::size_t kDirectPieceBytes = 1 << 20;
 
 }  // namespace
+
+void check_reach(const std::string& path, std::uint64_t address, std::uint64_t size) {
+  if (address > kMaxFileBytes || size > kMaxFileBytes - address)
+    fail_system(EFBIG, "cannot write '", path, "' at byte ", address);
+}
 
 void Extents::decode(Decoder& in, std::uint64_t segment, Part data_part, bool verified) {
   journaled.clear();
@@ -66,7 +69,11 @@ void Extents::decode(Decoder& in, std::uint64_t segment, Part data_part, bool ve
   }
 }
 
-std::uint64_t Extents::data_end() const { return blobs.empty() ? 0 : blobs.back()->place.end; }
+std::uint64_t Extents::data_end() const {
+  const auto end =
+      std::ranges::partition_point(blobs, [](const auto& blob) { return lane_of(blob->place.begin) == 0; });
+  return end == blobs.begin() ? 0 : (*std::prev(end))->place.end;
+}
 
 ExtentWriter::ExtentWriter(Folder& folder, Part data_part, File& file)
     : folder_(folder), data_part_(data_part), file_(file), staged_(std::make_shared<Payload>()) {}
@@ -81,9 +88,12 @@ void ExtentWriter::reset(std::uint64_t segment, std::uint64_t data_offset) {
 }
 
 void ExtentWriter::store(Payload& payload, ByteSpan bytes) {
-  if (!data_file_) data_file_ = folder_.open(segment_, data_part_, Access::kCreate);
+  if (lane_of(data_offset_ + bytes.size()) != lane_of(data_offset_))
+    fail_system(EFBIG, "one process cannot rewrite over 16 TiB of '", folder_.file_path(),
+                "' in a few steps");
+  if (!data_file_) data_file_ = folder_.open_data(segment_, data_part_, data_offset_, Access::kCreate);
   const std::uint32_t checksum = data_checksum(bytes);
-  data_file_->write(data_offset_, bytes);
+  data_file_->write(offset_in_lane(data_offset_), bytes);
   payload.stored = true;
   payload.verified = true;
   payload.part = data_part_;
@@ -118,7 +128,19 @@ void ExtentWriter::put(std::uint64_t address, ByteSpan bytes) {
   memory.insert(memory.end(), bytes.begin(), bytes.end());
 }
 
-void ExtentWriter::put_direct(std::uint64_t address, ByteSpan bytes) {
+void ExtentWriter::write_direct(std::uint64_t address, ByteSpan bytes) {
+  while (!bytes.empty()) {
+    // Pieces end on aligned addresses, which lets the page cache use large pages.
+    const ByteSpan piece =
+        bytes.first(std::min(bytes.size(), kDirectPieceBytes - address % kDirectPieceBytes));
+    note_direct(address, piece);
+    file_.write(address, piece);
+    address += piece.size();
+    bytes = bytes.subspan(piece.size());
+  }
+}
+
+void ExtentWriter::note_direct(std::uint64_t address, ByteSpan bytes) {
   Range range = Range::at(address, bytes.size());
   std::uint32_t before = 0;
   if (const auto [previous, change] = changes_.find(address - 1);
@@ -127,7 +149,7 @@ void ExtentWriter::put_direct(std::uint64_t address, ByteSpan bytes) {
     range.begin = previous.begin;
     before = change->checksum;
   }
-  changes_.assign(range, {.source = {}, .direct = range, .checksum = data_checksum(bytes, before)});
+  put_direct(range, data_checksum(bytes, before));
 }
 
 void ExtentWriter::read(std::uint64_t address, MutableSpan out, const std::function<void(Range)>& unchanged) {
@@ -141,8 +163,10 @@ void ExtentWriter::read(std::uint64_t address, MutableSpan out, const std::funct
   changes_.walk(Range::at(address, out.size()), changed, unchanged);
 }
 
-void ExtentWriter::encode(Encoder& out) {
-  if (staged_->memory.size() > kMaxInlineBytes) store_staged();
+void ExtentWriter::encode(Encoder& out, std::size_t max_inline_bytes) {
+  if (staged_->memory.size() > max_inline_bytes) store_staged();
+  const auto offset_of = [](const auto& blob) { return blob->place.begin; };
+  std::ranges::sort(blobs_, {}, offset_of);
   out.varint(blobs_.size());
   for (const auto& blob : blobs_) {
     out.varint(blob->place.begin);
@@ -164,7 +188,6 @@ void ExtentWriter::encode(Encoder& out) {
       header(kZeros);
     } else if (payload->stored) {
       header(kBlob);
-      const auto offset_of = [](const auto& blob) { return blob->place.begin; };
       out.varint(std::size_t(std::ranges::lower_bound(blobs_, payload->place.begin, {}, offset_of) -
                              blobs_.begin()));
       out.varint(range.begin - change.source.origin);

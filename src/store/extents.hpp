@@ -16,6 +16,14 @@ namespace volstream::store {
 // No file is larger.
 inline constexpr std::uint64_t kMaxFileBytes = std::uint64_t{1} << 61U;
 
+// Throws if a write would go past that.
+void check_reach(const std::string& path, std::uint64_t address, std::uint64_t size);
+
+// Payloads up to this size ride in the record, which spares a write.
+inline constexpr std::size_t kMaxInlineBytes = 4096;
+// Overwriting part of a direct extent in the same step means reading the rest back for its checksum.
+inline constexpr std::size_t kMaxJoinedDirectBytes = 4 << 20;
+
 // Where the bytes of a journaled range are: byte `a` is at `a - origin` in the payload, or zero with none.
 struct Source {
   std::shared_ptr<const Payload> payload;
@@ -48,7 +56,7 @@ struct Extents {
 
   // Replaces the contents. `verified` is for a list that this process has just written.
   void decode(Decoder& in, std::uint64_t segment, Part data_part, bool verified);
-  // Where the data file must reach.
+  // Where the segment's own data file must reach.
   [[nodiscard]] std::uint64_t data_end() const;
 };
 
@@ -64,13 +72,22 @@ class ExtentWriter {
   // Each replaces what was put in the same range before.
   void put(std::uint64_t address, ByteSpan bytes);
   void put_zeros(Range range) { changes_.assign(range, {}); }
-  void put_direct(std::uint64_t address, ByteSpan bytes);
+  // This one also writes the bytes to the file.
+  void write_direct(std::uint64_t address, ByteSpan bytes);
+  void put_direct(Range range, std::uint32_t checksum) {
+    changes_.assign(range, {.source = {}, .direct = range, .checksum = checksum});
+  }
+  // For bytes in a rank's lane, whose blob must be adopted too.
+  void put_stored(Range range, Source source) {
+    changes_.assign(range, {.source = std::move(source), .direct = {}});
+  }
+  void adopt(std::shared_ptr<const Payload> blob) { blobs_.push_back(std::move(blob)); }
   void erase(Range range) { changes_.erase(range); }
 
   // Reads the changed parts of `out`, and calls `unchanged(range)` for the others.
   void read(std::uint64_t address, MutableSpan out, const std::function<void(Range)>& unchanged);
 
-  void encode(Encoder& out);
+  void encode(Encoder& out, std::size_t max_inline_bytes = kMaxInlineBytes);
 
   [[nodiscard]] bool empty() const { return changes_.empty(); }
   [[nodiscard]] bool has_blobs() const { return !blobs_.empty(); }
@@ -88,6 +105,7 @@ class ExtentWriter {
 
   void store(Payload& payload, ByteSpan bytes);
   void store_staged();
+  void note_direct(std::uint64_t address, ByteSpan bytes);
 
   Folder& folder_;
   Part data_part_;
@@ -97,7 +115,7 @@ class ExtentWriter {
   std::unique_ptr<File> data_file_;
   RangeMap<Change> changes_;
   std::shared_ptr<Payload> staged_;
-  std::vector<std::shared_ptr<const Payload>> blobs_;  // in the data file's order
+  std::vector<std::shared_ptr<const Payload>> blobs_;
 };
 
 // The data checksum of a range of a file, which reads as zeros past its end.

@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::array kParts{Part::kLog, Part::kLogData, Part::kUndo, Part::kUndoData};
 constexpr std::array<const char*, 4> kSuffixes{".log", ".log-data", ".undo", ".undo-data"};
+constexpr const char* kLanesSuffix = ".ranks";
+constexpr const char* kShownSuffix = ".open";
 constexpr std::size_t kNumberDigits = 10;
 constexpr std::size_t kMaxOpenDataFiles = 8;
 
@@ -21,10 +23,22 @@ std::string journal_path(const std::string& file_path) { return path_beside(file
 Folder::Folder(std::string file_path, const Options& options)
     : file_path_(std::move(file_path)), path_(journal_path(file_path_)), options_(options) {}
 
-std::string Folder::path_of(std::uint64_t segment, Part part) const {
+std::string Folder::path_of(std::uint64_t segment, const char* suffix) const {
   std::string number = std::to_string(segment);
   number.insert(0, kNumberDigits - std::min(kNumberDigits, number.size()), '0');
-  return path_ + '/' + number + kSuffixes.at(static_cast<std::size_t>(part));
+  return path_ + '/' + number + suffix;
+}
+
+std::string Folder::path_of(std::uint64_t segment, Part part) const {
+  return path_of(segment, kSuffixes.at(static_cast<std::size_t>(part)));
+}
+
+std::string Folder::lane_path(std::uint64_t segment, std::uint64_t lane) const {
+  return path_of(segment, kLanesSuffix) + '/' + std::to_string(lane - 1);
+}
+
+std::string Folder::data_path(std::uint64_t segment, Part part, std::uint64_t offset) const {
+  return lane_of(offset) == 0 ? path_of(segment, part) : lane_path(segment, lane_of(offset));
 }
 
 std::string Folder::head_path(unsigned slot) const { return path_ + "/head." + std::to_string(slot); }
@@ -35,6 +49,42 @@ std::unique_ptr<File> Folder::open(std::uint64_t segment, Part part, Access acce
 
 std::unique_ptr<File> Folder::open_head(unsigned slot, Access access) const {
   return options_.files->open(head_path(slot), access, &like_);
+}
+
+std::unique_ptr<File> Folder::open_data(std::uint64_t segment, Part part, std::uint64_t offset,
+                                        Access access) const {
+  return options_.files->open(data_path(segment, part, offset), access, &like_);
+}
+
+void Folder::create_lanes(std::uint64_t segment) const {
+  options_.files->make_folder(path_of(segment, kLanesSuffix), like_);
+}
+
+std::vector<std::uint64_t> Folder::lanes(std::uint64_t segment) const {
+  std::vector<std::uint64_t> found;
+  for (const std::string& name : options_.files->list(path_of(segment, kLanesSuffix))) {
+    std::uint64_t rank = kMaxLane;
+    const char* end = name.data() + name.size();
+    if (std::from_chars(name.data(), end, rank).ptr == end && rank < kMaxLane) found.push_back(rank + 1);
+  }
+  return found;
+}
+
+std::uint64_t Folder::lane_bytes(std::uint64_t segment) const {
+  std::uint64_t bytes = 0;
+  for (const std::uint64_t lane : lanes(segment)) {
+    if (const auto file = open_data(segment, Part::kLogData, lane << kLaneShift, Access::kRead))
+      bytes += file->status().size;
+  }
+  return bytes;
+}
+
+std::unique_ptr<File> Folder::open_shown(std::uint64_t segment, std::uint64_t lane, Access access) const {
+  return options_.files->open(lane_path(segment, lane) + kShownSuffix, access, &like_);
+}
+
+void Folder::remove_shown(std::uint64_t segment, std::uint64_t lane) const {
+  options_.files->remove(lane_path(segment, lane) + kShownSuffix);
 }
 
 void Folder::create() const { options_.files->make_folder(path_, like_); }
@@ -60,13 +110,27 @@ void Folder::sync_parent() const {
   sync_with([&] { options_.files->sync_folder(std::filesystem::path(path_).parent_path()); });
 }
 
+void Folder::sync_lanes(std::uint64_t segment) const {
+  if (options_.sync == Sync::kOff) return;
+  const std::vector<std::uint64_t> all = lanes(segment);
+  for (const std::uint64_t lane : all) {
+    if (const auto file = open_data(segment, Part::kLogData, lane << kLaneShift, Access::kWrite)) sync(*file);
+  }
+  if (!all.empty()) sync_lane_entries(segment);
+}
+
+void Folder::sync_lane_entries(std::uint64_t segment) const {
+  sync_with([&] { options_.files->sync_folder(path_of(segment, kLanesSuffix)); });
+  sync_entries();
+}
+
 File& Folder::data_file(const Payload& payload) {
-  const std::pair key{payload.segment, payload.part};
+  const std::tuple key{payload.segment, payload.part, lane_of(payload.place.begin)};
   if (const auto found = data_files_.find(key); found != data_files_.end()) return *found->second;
-  auto file = open(payload.segment, payload.part, Access::kRead);
+  auto file = open_data(payload.segment, payload.part, payload.place.begin, Access::kRead);
   if (!file) {
     throw MissingFile(concat("this step of '", file_path_, "' is no longer kept: '",
-                             path_of(payload.segment, payload.part), "' is gone"));
+                             data_path(payload.segment, payload.part, payload.place.begin), "' is gone"));
   }
   if (data_files_.size() == kMaxOpenDataFiles) data_files_.erase(data_files_.begin());
   return *(data_files_[key] = std::move(file));
@@ -87,10 +151,11 @@ void Folder::read(const Payload& payload, std::uint64_t offset, MutableSpan out)
     blob_.resize(payload.place.size());
   }
   const MutableSpan target = in_place ? out : std::span(blob_);
-  if (data_file(payload).read(payload.place.begin + (in_place ? offset : 0), target) != target.size() ||
+  const std::uint64_t start = offset_in_lane(payload.place.begin);
+  if (data_file(payload).read(start + (in_place ? offset : 0), target) != target.size() ||
       (!payload.verified && data_checksum(target) != payload.checksum)) {
-    damaged(concat("the data at byte ", payload.place.begin, " of '", path_of(payload.segment, payload.part),
-                   "' fails its checksum"));
+    damaged(concat("the data at byte ", start, " of '",
+                   data_path(payload.segment, payload.part, payload.place.begin), "' fails its checksum"));
   }
   payload.verified = true;
   if (in_place) return;
@@ -99,7 +164,7 @@ void Folder::read(const Payload& payload, std::uint64_t offset, MutableSpan out)
 }
 
 std::uint64_t Folder::segment_bytes(std::uint64_t segment) const {
-  std::uint64_t bytes = 0;
+  std::uint64_t bytes = lane_bytes(segment);
   for (const Part part : kParts) {
     if (const auto file = open(segment, part, Access::kRead)) bytes += file->status().size;
   }
@@ -107,10 +172,12 @@ std::uint64_t Folder::segment_bytes(std::uint64_t segment) const {
 }
 
 void Folder::remove_segment(std::uint64_t segment) {
-  for (const Part part : kParts) {
-    data_files_.erase({segment, part});
-    options_.files->remove(path_of(segment, part));
-  }
+  std::erase_if(data_files_, [&](const auto& open) { return std::get<0>(open.first) == segment; });
+  for (const Part part : kParts) options_.files->remove(path_of(segment, part));
+  const std::string folder = path_of(segment, kLanesSuffix);
+  for (const std::string& name : options_.files->list(folder))
+    options_.files->remove(concat(folder, '/', name));
+  options_.files->remove(folder);
 }
 
 void Folder::remove_segments_outside(Range kept) {

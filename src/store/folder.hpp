@@ -31,6 +31,15 @@ struct Payload {
 
 inline constexpr std::size_t kMaxBlobBytes = 1 << 20;
 
+// The high bits of a blob's offset are its lane. Lane 0 is the segment's own data file, and each rank of an
+// MPI job has another.
+inline constexpr unsigned kLaneShift = 44;
+inline constexpr std::uint64_t kMaxLane = (1U << 17U) - 1;
+constexpr std::uint64_t lane_of(std::uint64_t offset) { return offset >> kLaneShift; }
+constexpr std::uint64_t offset_in_lane(std::uint64_t offset) {
+  return offset - (lane_of(offset) << kLaneShift);
+}
+
 template <class Visit>
 void for_each_blob_sized(Range range, Visit visit) {
   for (std::uint64_t at = range.begin; at < range.end; at += kMaxBlobBytes)
@@ -63,6 +72,17 @@ class Folder {
   // Null if it does not exist and `access` does not create it.
   [[nodiscard]] std::unique_ptr<File> open(std::uint64_t segment, Part part, Access access) const;
   [[nodiscard]] std::unique_ptr<File> open_head(unsigned slot, Access access) const;
+  // The file that has the blob at `offset`.
+  [[nodiscard]] std::unique_ptr<File> open_data(std::uint64_t segment, Part part, std::uint64_t offset,
+                                                Access access) const;
+
+  void create_lanes(std::uint64_t segment) const;
+  [[nodiscard]] std::vector<std::uint64_t> lanes(std::uint64_t segment) const;
+  [[nodiscard]] std::uint64_t lane_bytes(std::uint64_t segment) const;
+  // The list of what a rank has written since the last commit.
+  [[nodiscard]] std::unique_ptr<File> open_shown(std::uint64_t segment, std::uint64_t lane,
+                                                 Access access) const;
+  void remove_shown(std::uint64_t segment, std::uint64_t lane) const;
 
   // Both must precede the creation of any file.
   void create() const;
@@ -72,6 +92,8 @@ class Folder {
   void sync(File& file) const;
   void sync_entries() const;
   void sync_parent() const;
+  void sync_lanes(std::uint64_t segment) const;
+  void sync_lane_entries(std::uint64_t segment) const;
 
   // Copies out of a payload. A blob's checksum is verified before any of it is first used.
   void read(const Payload& payload, std::uint64_t offset, MutableSpan out);
@@ -91,6 +113,9 @@ class Folder {
  private:
   void sync_with(const std::function<void()>& sync) const;
   [[nodiscard]] std::string path_of(std::uint64_t segment, Part part) const;
+  [[nodiscard]] std::string path_of(std::uint64_t segment, const char* suffix) const;
+  [[nodiscard]] std::string data_path(std::uint64_t segment, Part part, std::uint64_t offset) const;
+  [[nodiscard]] std::string lane_path(std::uint64_t segment, std::uint64_t lane) const;
   [[nodiscard]] std::string head_path(unsigned slot) const;
   File& data_file(const Payload& payload);
 
@@ -98,7 +123,7 @@ class Folder {
   std::string path_;
   Options options_;
   Permissions like_;
-  std::map<std::pair<std::uint64_t, Part>, std::unique_ptr<File>> data_files_;
+  std::map<std::tuple<std::uint64_t, Part, std::uint64_t>, std::unique_ptr<File>> data_files_;  // by lane too
   // The last blob that was read whole for a part of it. Its other parts are likely to be next.
   Bytes blob_;
   std::optional<std::tuple<std::uint64_t, Part, std::uint64_t, std::uint32_t>> blob_key_;

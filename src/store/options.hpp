@@ -71,6 +71,8 @@ struct Options {
   // whole and checks, if that is no more than so many bytes.
   std::uint64_t replayed_segments = 8;
   std::uint64_t max_proven_bytes = 64 << 20;
+  // The filesystem shows every host's writes at once, so no writer counts as being elsewhere.
+  bool is_coherent = false;
   // For tests to replace.
   std::uint64_t host = this_host();
   std::function<std::uint64_t()> now_ns = wall_time_now_ns;

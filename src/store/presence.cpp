@@ -29,9 +29,12 @@ std::uint64_t this_host() {
   return host;
 }
 
-bool is_on_other_host(const Head& head, const Options& options) { return head.writer.host != options.host; }
+bool is_on_other_host(const Head& head, const Options& options) {
+  return !options.is_coherent && head.writer.host != options.host;
+}
 
 bool is_elsewhere(const Head& head, File& file, const Options& options) {
+  if (options.is_coherent) return false;
   if (is_on_other_host(head, options)) return true;
   const FileStatus status = file.status();
   return status.device != head.writer.device || status.inode != head.writer.inode;

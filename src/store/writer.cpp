@@ -189,7 +189,9 @@ void Writer::append_commit(bool is_step, ByteSpan manifest) {
   // Readers can see the commit from here on, so nothing may take it back.
   marked_ = true;
   commit_.decode(record_.body(), state_.segment, true);
-  largest_commit_bytes_ = std::max(largest_commit_bytes_, changes_.data_offset() - state_.data_end);
+  largest_commit_bytes_ =
+      std::max(largest_commit_bytes_, changes_.data_offset() - state_.data_end + new_lane_bytes_);
+  lane_bytes_ += std::exchange(new_lane_bytes_, 0);
   state_.apply(commit_, after);
   if (!through_) overlay_.redo(commit_, state_.commits);
   is_ahead_ = false;
@@ -229,11 +231,12 @@ bool Writer::segment_is_full() const {
       retention.max_bytes == 0 ? kMaxFileBytes : retention.max_bytes / kSegmentsPerBound;
   const std::uint64_t data_limit =
       std::max(options_.segment_data_bytes >> youth, kMinCommitsOfData * largest_commit_bytes_);
+  const std::uint64_t data_bytes = state_.data_end + lane_bytes_;
   const bool holds_all_steps = retention.max_steps != 0 &&
                                state_.steps - segment_first_step_ >= retention.max_steps &&
-                               state_.data_end >= options_.segment_data_bytes >> kYoungDoublings;
+                               data_bytes >= options_.segment_data_bytes >> kYoungDoublings;
   return state_.position.offset >= std::min(options_.segment_log_bytes >> youth, share) ||
-         state_.data_end >= std::min(data_limit, share) || holds_all_steps ||
+         data_bytes >= std::min(data_limit, share) || holds_all_steps ||
          state_.holes.size() > options_.max_holes;
 }
 
@@ -252,7 +255,7 @@ void Writer::start_next_segment() {
     throw;
   }
   state_ = std::move(next);
-  largest_commit_bytes_ = 0;
+  largest_commit_bytes_ = lane_bytes_ = 0;
   segment_first_step_ = state_.steps;
   entries_synced_ = false;
   changes_.reset(state_.segment, 0);
@@ -268,6 +271,7 @@ void Writer::follow_checkpoints() {
 
 void Writer::drop_changes() {
   size_ = state_.size;
+  new_lane_bytes_ = 0;
   changes_.reset(state_.segment, state_.data_end);
   recent_.clear();
   recent_bytes_ = 0;

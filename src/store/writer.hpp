@@ -2,24 +2,24 @@
 #pragma once
 
 #include "store/background.hpp"
+#include "store/sink.hpp"
 #include "store/write_through.hpp"
 
 namespace volstream::store {
 
 // For one thread at a time. After a call has thrown, abort() returns to the last commit. Destroying a writer
 // without close() leaves the file as a crash would.
-class Writer {
+class Writer final : public Sink {
  public:
   enum class Mode : std::uint8_t { kOpen, kTruncate, kExclusive };
 
   // `path` is absolute. Nothing is written, and no journal is made, until there is a change to keep.
   Writer(const std::string& path, Mode mode, const Options& options);
 
-  // Reads zeros past the end.
-  void read(std::uint64_t address, MutableSpan out);
-  void write(std::uint64_t address, ByteSpan bytes);
-  void resize(std::uint64_t size);
-  [[nodiscard]] std::uint64_t size() const { return size_; }
+  void read(std::uint64_t address, MutableSpan out) override;
+  void write(std::uint64_t address, ByteSpan bytes) override;
+  void resize(std::uint64_t size) override;
+  [[nodiscard]] std::uint64_t size() const override { return size_; }
 
   // Commits the changes as the next step.
   void commit_step(ByteSpan manifest);
@@ -35,10 +35,16 @@ class Writer {
   void end_write_through();
   [[nodiscard]] bool writes_through() const { return through_ != nullptr; }
 
+  // From now on RankWriters make the changes. They must be told of this, and of each commit and abort.
+  void open_to_ranks();
+  void tell_ranks(Encoder& news);
+  // Takes their changes as its own, for a file that is then of `size`. No rank may be writing.
+  void take_reports(std::span<const ByteSpan> reports, std::uint64_t size);
+
   // Returns once the file holds every commit.
   void checkpoint(const Progress& progress = {});
   // The same, but at once if it already holds what they put in `range`.
-  void checkpoint_for(Range range) {
+  void checkpoint_for(Range range) override {
     if (overlay_.has_redone(range)) checkpoint();
   }
   void set_retention(Retention retention);
@@ -52,7 +58,7 @@ class Writer {
   [[nodiscard]] const State& state() const { return state_; }
   [[nodiscard]] bool has_journal() const { return background_ != nullptr; }
   [[nodiscard]] bool was_recovered() const { return recovered_; }
-  [[nodiscard]] File& file() const { return *file_; }
+  [[nodiscard]] File& file() const override { return *file_; }
 
  private:
   void adopt_journal();
@@ -75,6 +81,7 @@ class Writer {
   void drop_changes();
   void drop_uncommitted();
   void finish_write_through();
+  void take_direct(std::span<Extents::Direct> extents);
 
   Options options_;
   Folder folder_;
@@ -90,13 +97,16 @@ class Writer {
   Overlay overlay_;
   std::unique_ptr<File> log_;
   std::uint64_t largest_commit_bytes_ = 0;  // in this segment
+  std::uint64_t lane_bytes_ = 0;            // the same
   std::uint64_t segment_first_step_ = 0;
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> told_;  // the segment and commits that ranks know
   bool entries_synced_ = false;
 
   // Since then.
   std::uint64_t size_ = 0;
   ExtentWriter changes_;
   RangeSet touched_;  // written straight to the file
+  std::uint64_t new_lane_bytes_ = 0;
 
   Range appended_;  // the latest run of direct writes that each began about where the last one ended
   std::uint64_t prepared_end_ = 0;

@@ -7,8 +7,6 @@ namespace {
 
 // A smaller write rides in the commit record, which is cheaper than a system call of its own.
 constexpr std::size_t kMinDirectBytes = 256;
-// Direct writes go in pieces that stay in the cache between the checksum and the copy.
-constexpr std::size_t kDirectPieceBytes = 1 << 20;
 // Space is prepared only for a run of writes that is long and dense enough to be likely to use it.
 constexpr std::uint64_t kMinRunPieces = 4;
 constexpr std::uint64_t kMaxGapShare = 16;
@@ -30,9 +28,7 @@ void Writer::read(std::uint64_t address, MutableSpan out) {
 }
 
 void Writer::write(std::uint64_t address, ByteSpan bytes) {
-  if (address > kMaxFileBytes || bytes.size() > kMaxFileBytes - address) {
-    fail_system(EFBIG, "cannot write '", folder_.file_path(), "' at byte ", address);
-  }
+  check_reach(folder_.file_path(), address, bytes.size());
   if (bytes.empty()) return;
   const Range range = Range::at(address, bytes.size());
   is_ahead_ = true;
@@ -61,15 +57,7 @@ void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
     begin_changes();
     prepare_for({address + part.begin, address + part.end});
     touched_.insert({address + part.begin, address + part.end});
-    while (!part.empty()) {
-      // Pieces end on aligned addresses, which lets the page cache use large pages.
-      const std::uint64_t at = address + part.begin;
-      const ByteSpan piece =
-          slice(bytes, 0, part & Range::at(part.begin, kDirectPieceBytes - at % kDirectPieceBytes));
-      changes_.put_direct(at, piece);
-      file_->write(at, piece);
-      part.begin += piece.size();
-    }
+    changes_.write_direct(address + part.begin, slice(bytes, 0, part));
   };
   split_at_zeros(bytes, data, [&](Range part) { unwrite_fresh({address + part.begin, address + part.end}); });
 }

@@ -27,7 +27,7 @@ std::vector<std::string> patterns_of(std::span<const Subscription> subscriptions
 
 LocalSubscriber::LocalSubscriber(const std::string& path, Options options)
     : Subscriber(real_path(path), std::move(options)),
-      builder_(subscriptions_, types_, options_.is_relayed),
+      builder_(subscriptions_, types_, options_.is_relayed, options_.ranks),
       pool_(std::make_shared<BufferPool>()) {}
 
 LocalSubscriber::Attempt LocalSubscriber::try_attach() {
@@ -39,7 +39,7 @@ LocalSubscriber::Attempt LocalSubscriber::try_attach() {
   const auto modified_before = modified();
   const auto address = arena::find_writer(path_);
   if (address && address->socket.empty()) return Attempt::kRaced;
-  auto live = address ? arena::Reader::connect(path_, *address) : nullptr;
+  auto live = address ? arena::Feed::connect(path_, *address, options_.ranks) : nullptr;
   std::unique_ptr<History> history;
   if (!address || address->stored) {
     // A writer that came meanwhile, even if it has gone again, may have been replacing what we looked at.
@@ -88,7 +88,9 @@ bool LocalSubscriber::attach(const Deadline& deadline) {
     }
     if (attempt == Attempt::kAttached) return true;
     const auto status = Paths().stat(path_);
-    options_.from_first |= !status || status->st_size == 0;
+    const auto writer = arena::find_writer(path_);
+    const bool is_on_other_host = writer && !writer->stored && attempt == Attempt::kAbsent;
+    options_.from_first |= (!status || status->st_size == 0) && !is_on_other_host;
     return false;
   };
   // A writer that is starting is as good as there.
@@ -354,7 +356,9 @@ bool LocalSubscriber::try_reopen() {
 
 bool LocalSubscriber::wait(const Deadline& deadline) {
   finish();
-  return await(deadline);
+  if (await(deadline)) return true;
+  if (ended_ && !options_.is_relayed) report_last_missed(std::exchange(place_.missed, 0));
+  return false;
 }
 
 bool LocalSubscriber::await(const Deadline& deadline) {
@@ -420,7 +424,7 @@ std::shared_ptr<Step> LocalSubscriber::try_step() {
   if (!unbuilt_) {
     auto step = std::make_shared<Step>(pool_);
     step->number = place_.step;
-    if (live_ && live_->take(place_.step, Deadline::now(), step->message) == Result::kTaken) {
+    if (live_ && live_->take(place_.step, step->messages)) {
       unbuilt_ = std::move(step);
     } else {
       if (!history_) return nullptr;

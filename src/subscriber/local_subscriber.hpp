@@ -87,8 +87,8 @@ class LocalSubscriber final : public Subscriber {
   StepBuilder builder_;
   std::shared_ptr<BufferPool> pool_;
 
-  std::unique_ptr<arena::Reader> live_;
-  std::unique_ptr<arena::Reader> past_;  // of a writer that has gone, if its steps may be wanted again
+  std::unique_ptr<arena::Feed> live_;
+  std::unique_ptr<arena::Feed> past_;  // of a writer that has gone, if its steps may be wanted again
   std::unique_ptr<History> history_;
   std::optional<WriterState> writer_end_;  // how the writer that we heard from went
   std::uint64_t end_step_ = arena::kNever;

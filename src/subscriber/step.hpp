@@ -1,7 +1,7 @@
 // A step as a subscriber gets it: what was written, cut down to what was asked for.
 #pragma once
 
-#include "arena/reader.hpp"
+#include "arena/feed.hpp"
 #include "subscriber/subscriptions.hpp"
 
 namespace volstream::subscriber {
@@ -25,6 +25,7 @@ struct Piece {
   std::byte* mismatches = nullptr;       // with a predicate: 1 for each element that is not to be seen
   std::size_t next = kNoPiece;           // of the same item
   const FilteredChunk* chunk = nullptr;  // only in a relay, and in place of the data
+  std::uint64_t stamp = 0;               // orders the pieces of different ranks
 
   // Calls `visit(coordinates, length, data)` for each run of elements that are to be seen.
   template <class Visit>
@@ -44,7 +45,7 @@ struct Step {
   explicit Step(std::shared_ptr<BufferPool> pool) : memory(std::move(pool)) {}
 
   StepMemory memory;
-  arena::Message message;
+  arena::Messages messages;
   std::shared_ptr<const void> received;  // from a relay
 
   std::uint64_t number = 0;
@@ -55,11 +56,13 @@ struct Step {
   std::pmr::vector<Piece> pieces{&memory.small()};  // in the order written
   std::vector<std::string> written_paths;           // all of them, but only for a reader that only listens
 
+  std::uint64_t stamp = 0;  // of the pieces that are added next
+
   void add(const Piece& piece) {
     Item& item = items[piece.item];
     (item.last_piece == kNoPiece ? item.first_piece : pieces[item.last_piece].next) = pieces.size();
     item.last_piece = pieces.size();
-    pieces.push_back(piece);
+    pieces.emplace_back(piece).stamp = stamp;
   }
 };
 

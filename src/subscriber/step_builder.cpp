@@ -83,7 +83,14 @@ const std::byte* decode(const FilteredChunk& chunk, const Channel& channel, h5::
 }
 
 bool StepBuilder::build_live(Step& step, History* history) {
-  manifest_.decode_descriptor(step.message.descriptor(), step.memory.small());
+  if (step.messages.others.empty()) {
+    manifest_.decode_descriptor(step.messages.first.descriptor(), step.memory.small());
+  } else {
+    const auto parts = manifest::allocate<ByteSpan>(step.memory.small(), 1 + step.messages.others.size());
+    for (std::size_t index = 0; index < parts.size(); ++index)
+      std::construct_at(&parts[index], step.messages[index].descriptor());
+    merger_.merge(parts, true, manifest_, step.memory.small());
+  }
   step_types_.resize(manifest_.types.size());
   for (std::size_t index = 0; index < step_types_.size(); ++index) {
     h5::TypePointer& type = step_types_[index];
@@ -127,7 +134,9 @@ bool StepBuilder::build(Step& step, History* history, bool live) {
   bool history_is_placed = !live;
   for (const manifest::Write& write : manifest_.writes) {
     const auto [begin, end] = items_[write.variable];
-    if (begin == end) continue;
+    // A step of an earlier job may have had more ranks.
+    if (begin == end || (!ranks_.empty() && !ranks_[write.author.rank % ranks_.size()])) continue;
+    step.stamp = write.author.stamp;
     const manifest::Variable& variable = manifest_.variables[write.variable];
     const bool is_chunk = write.payload.encoding == Encoding::kChunk;
     // A chunk is decoded only once a reader turns out to need its values.
@@ -171,14 +180,14 @@ const std::byte* StepBuilder::values_of(Step& step, const manifest::Write& write
   if (write.payload.encoding == Encoding::kAbsent) {
     return write.value.empty() ? nullptr : unflatten(write.value, *type, count, step.memory);
   }
-  const ByteSpan bytes = step.message.at(write.payload.offset, write.payload.size);
+  const ByteSpan bytes = step.messages[write.payload.message].at(write.payload.offset, write.payload.size);
   if (type->has_pointers()) return unflatten(bytes, *type, count, step.memory);
   if (bytes.size() < manifest::times(count, type->size())) Decoder::malformed();
   return bytes.data();
 }
 
 FilteredChunk StepBuilder::chunk_of(const Step& step, const manifest::Write& write) const {
-  Decoder in(step.message.at(write.payload.offset, write.payload.size));
+  Decoder in(step.messages[write.payload.message].at(write.payload.offset, write.payload.size));
   return {.region = write.region,
           .filters = manifest_.variables[write.variable].codec,
           .filter_mask = in.fixed<std::uint32_t>(),

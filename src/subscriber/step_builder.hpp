@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hdf5/filters.hpp"
+#include "manifest/merge.hpp"
 #include "subscriber/history.hpp"
 #include "subscriber/step.hpp"
 
@@ -16,11 +17,12 @@ const std::byte* decode(const FilteredChunk& chunk, const Channel& channel, h5::
 
 class StepBuilder {
  public:
-  // With `keeps_chunks`, a filtered chunk that is wanted whole and unchanged is not decoded.
-  StepBuilder(Subscriptions& subscriptions, h5::TypeCache& types, bool keeps_chunks)
-      : subscriptions_(subscriptions), types_(types), keeps_chunks_(keeps_chunks) {}
+  // With `keeps_chunks`, a filtered chunk that is wanted whole and unchanged is not decoded. Unless it is
+  // empty, `ranks` says whose writes are wanted.
+  StepBuilder(Subscriptions& subscriptions, h5::TypeCache& types, bool keeps_chunks, std::vector<bool> ranks)
+      : subscriptions_(subscriptions), types_(types), keeps_chunks_(keeps_chunks), ranks_(std::move(ranks)) {}
 
-  // From the step's message. What that lacks is read from `history`; with none, the result is false.
+  // From the step's messages. What those lack is read from `history`; with none, the result is false.
   bool build_live(Step& step, History* history);
   void build_stored(Step& step, History& history);
 
@@ -45,6 +47,8 @@ class StepBuilder {
   Subscriptions& subscriptions_;
   h5::TypeCache& types_;
   bool keeps_chunks_;
+  std::vector<bool> ranks_;
+  manifest::Merger merger_;
   manifest::Manifest manifest_;
   std::vector<h5::TypePointer> step_types_;
   std::vector<Items> items_;

@@ -30,6 +30,10 @@ void Subscriber::check_process() const {
   }
 }
 
+void Subscriber::report_last_missed(std::uint64_t count) const {
+  if (count > 0) warn("'", path_, "' has ended, and this reader missed its last ", count, " steps");
+}
+
 void Subscriber::join_group(const std::string& name) {
   if (name.empty() || name.size() > kMaxGroupNameBytes)
     fail(Fault::kArgument, "a group's name must have 1 to ", kMaxGroupNameBytes, " bytes, not ", name.size());

@@ -22,6 +22,8 @@ struct Options {
   std::uint64_t shard = 0;
   std::uint64_t shards = 1;
   std::string group;
+  // Of an MPI job's ranks, those whose writes are delivered. Empty for all.
+  std::vector<bool> ranks;
   Subscriptions::Adapt adapt;
   // The first step for a reader that never subscribes. By default, the next one after it has attached.
   std::optional<std::uint64_t> listening_since;
@@ -93,6 +95,8 @@ class Subscriber {
 
  protected:
   void check_process() const;
+  // For steps that no later one follows, which could have counted them.
+  void report_last_missed(std::uint64_t count) const;
   // Puts a subscription in place of the one that applied to its path.
   virtual void replace(Subscription subscription) = 0;
 

@@ -37,7 +37,7 @@ class Arena : public ::testing::Test {
                                    .spill_folder = spills ? std::optional(folder_.path()) : std::nullopt,
                                    .spill_bytes = spill_bytes,
                                    .schema = [] { return Bytes(100'000, std::byte{7}); }});
-    rendezvous_->announce(publisher_->socket_name(), std::nullopt);
+    rendezvous_->announce({.socket = publisher_->socket_name()}, std::nullopt);
   }
 
   [[nodiscard]] std::unique_ptr<Reader> subscribe() const {

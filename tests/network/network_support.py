@@ -1,5 +1,6 @@
 """Steps whose data says which they are."""
 
+import shlex
 import time
 from pathlib import Path
 
@@ -43,4 +44,6 @@ def eventually(condition, seconds=30):
 
 
 def announced(path="run.h5"):
-    return dict(line.split(" ", 1) for line in Path(f"{path}.vsgroup").read_text().splitlines())
+    return {
+        words[0]: words[-1] for words in map(shlex.split, Path(f"{path}.vsgroup").read_text().splitlines())
+    }

@@ -29,7 +29,7 @@ READER = """
     import sys, volstream
     for step in volstream.follow(sys.argv[1], timeout_ms=None):
         assert (step["/frame"] == step.phys).all()
-        print((step.phys, step.missed))
+        sys.stdout.write(f"{step.phys}, {step.missed}\\n")  # in one write, since it is read without blocking
 """
 
 

@@ -242,3 +242,13 @@ def test_a_loop_of_get_runs_for_a_million_steps_in_flat_memory(python):
     kilobytes = [int(line) for line in python(reader).stdout]
     assert len(kilobytes) == 10
     assert max(kilobytes) - kilobytes[0] < 1024
+
+
+def test_missed_steps_that_no_step_follows_are_reported(capfd):
+    out = volstream.create("run.h5", store="none")
+    with out.step():
+        out.write("/x", 1)
+    with volstream.follow("run.h5", from_step=0) as stream:
+        out.close()
+        assert list(stream) == []
+    assert "missed its last 1 steps" in capfd.readouterr().err

@@ -1,5 +1,6 @@
 // Kills, power cuts and failing disks, at every call that the store makes.
 #include "store/model.hpp"
+#include "store/ranks.hpp"
 #include "support/simulated_disk.hpp"
 
 namespace volstream::testing {
@@ -10,9 +11,10 @@ using store::Writer;
 using Call = SimulatedDisk::Call;
 
 // Steps, aborts, checkpoints, a close and a reopening. `durable` follows the commits that were checkpointed.
+template <class Writing = Writer>
 void run_workload(Model& model, const store::Options& options, std::size_t& durable) {
   for (const auto mode : {Writer::Mode::kTruncate, Writer::Mode::kOpen}) {
-    Writer writer(kPath, mode, options);
+    Writing writer(kPath, mode, options);
     for (int step = 0; step < 14; ++step) {
       for (int change = 0; change < 3; ++change) model.change(writer);
       if (step % 6 == 5) {
@@ -90,7 +92,7 @@ std::string fault_after_crash(SimulatedDisk& disk, const Model& model, std::size
 // Cuts the power several times before every sync, and returns the first fault.
 std::string first_fault_after_power_cuts(std::uint64_t seed, Sync sync,
                                          std::function<bool(const std::string&)> ignore_sync = {},
-                                         Workload workload = run_workload) {
+                                         Workload workload = run_workload<>) {
   SimulatedDisk disk;
   store::Options options = small_options(disk);
   options.sync = sync;
@@ -128,6 +130,28 @@ TEST_P(StoreCrash, APowerCutKeepsEveryCheckpoint) {
 
 TEST_P(StoreCrash, APowerCutKeepsEveryCommitWithFullSync) {
   EXPECT_EQ(first_fault_after_power_cuts(GetParam(), Sync::kFull), "");
+}
+
+TEST_P(StoreCrash, APowerCutKeepsAsMuchOfWhatRanksWrote) {
+  const Sync sync = GetParam() % 2 == 0 ? Sync::kNormal : Sync::kFull;
+  EXPECT_EQ(first_fault_after_power_cuts(GetParam(), sync, {}, run_workload<Ranks>), "");
+}
+
+TEST(StoreRanks, APowerCutIsNoticedIfLanesAreNotSynced) {
+  const auto is_lane = [](const std::string& path) { return path.find(".ranks/") != std::string::npos; };
+  EXPECT_NE(first_fault_after_power_cuts(1, Sync::kFull, is_lane, run_workload<Ranks>), "");
+}
+
+TEST_P(StoreCrash, EveryRankReadsWhatAnyHasWritten) {
+  SimulatedDisk disk;
+  Model model(GetParam(), 20'000);
+  Ranks ranks(kPath, Writer::Mode::kTruncate, small_options(disk));
+  for (int change = 1; change < 300; ++change) {
+    model.change(ranks);
+    ASSERT_TRUE(same_bytes(read_all(ranks, model.current.size()), model.current)) << change;
+    if (change % 7 == 0) model.commit(ranks, true);
+    if (change % 50 == 0) ranks.checkpoint();
+  }
 }
 
 TEST_P(StoreCrash, RecoverySurvivesAKillOrAPowerCutOfItsOwn) {

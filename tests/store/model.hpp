@@ -65,7 +65,7 @@ class Model {
   std::uint64_t below(std::uint64_t bound) { return random_() % bound; }
 
   // One write or truncation, shaped like those that HDF5 makes.
-  void change(store::Writer& writer) {
+  void change(auto& writer) {
     if (current.empty()) write(writer, 0, noise(ToyMark::kHeaderBytes + below(100)));
     const std::size_t size =
         1 + below(std::array<std::size_t, 5>{8, 300, 3000, 12'000, largest_write_}.at(below(5)));
@@ -100,10 +100,10 @@ class Model {
     }
   }
 
-  void append(store::Writer& writer, std::size_t size) { write(writer, current.size(), noise(size)); }
+  void append(auto& writer, std::size_t size) { write(writer, current.size(), noise(size)); }
 
   // If the writer throws, `attempt` holds what it was asked to commit.
-  void commit(store::Writer& writer, bool as_step) {
+  void commit(auto& writer, bool as_step) {
     attempt = current;
     if (as_step) {
       writer.commit_step(bytes_of(manifest_of(steps.size())));
@@ -133,7 +133,7 @@ class Model {
     return bytes;
   }
 
-  void rewrite_last_block(store::Writer& writer) {
+  void rewrite_last_block(auto& writer) {
     const Range range = last_block_ & Range{0, current.size()};
     if (range.empty()) return;
     const ByteSpan before = slice(ByteSpan(current), 0, range);
@@ -142,13 +142,13 @@ class Model {
     write(writer, range.begin, block);
   }
 
-  void write(store::Writer& writer, std::uint64_t address, const Bytes& bytes) {
+  void write(auto& writer, std::uint64_t address, const Bytes& bytes) {
     writer.write(address, bytes);
     current.resize(std::max<std::size_t>(current.size(), address + bytes.size()));
     copy_bytes(&current[address], bytes);
   }
 
-  void resize(store::Writer& writer, std::uint64_t size) {
+  void resize(auto& writer, std::uint64_t size) {
     writer.resize(size);
     current.resize(size);
   }
