@@ -258,7 +258,7 @@ def test_no_rank_keeps_a_chunk_or_a_compact_value_to_itself(three):
                 compact.set_layout(h5py.h5d.COMPACT)
                 small = out.h5.create_dataset("small", (2,), "i4", dcpl=compact)
                 small[:] = 9
-                x = out.h5.create_dataset("x", (6,), "i4", compression="gzip", rdcc_nbytes=1 << 20)
+                x = out.h5.create_dataset("x", (6,), "i8", compression="gzip", rdcc_nbytes=1 << 20)
             mine = np.s_[2 * rank : 2 * rank + 2,]
             for _ in range(3):
                 with out.step():
@@ -315,10 +315,10 @@ def test_attributes_are_replaced_alike_on_every_rank(three):
 def test_a_refused_write_and_a_link_to_an_open_file_leave_an_unmodified_program_going(start_job):
     start_job(2, env=_under_connector())("""
         with open_mpio("run.h5", "w") as file, open_mpio("master.h5", "w") as master:
-            x = file.create_dataset("x", (4,), "i4", chunks=(4,), compression="gzip")
+            x = file.create_dataset("x", (4,), "i8", chunks=(4,), compression="gzip")
             file.create_dataset("y", (2,), "i4")
             mine = np.s_[2 * rank : 2 * rank + 2,]
-            assert error_of(lambda: model.put(x, mine, np.ones(3), collective=True))
+            assert error_of(lambda: model.put(x, mine, np.ones(3, "i8"), collective=True))
             model.put(x, mine, np.full(2, 7), collective=True)
             master["y"] = h5py.ExternalLink("run.h5", "y")
             y = master["y"]
