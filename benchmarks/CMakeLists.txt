@@ -1,4 +1,7 @@
 # Needs the targets vol_stream and HDF5::HDF5 from the enclosing project.
+if(HDF5_IS_PARALLEL)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+endif()
 find_package(ADIOS2 2.12 REQUIRED COMPONENTS CXX)
 find_package(CLI11 REQUIRED)
 

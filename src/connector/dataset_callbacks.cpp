@@ -228,7 +228,9 @@ herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* 
   if (grows) before_extending(stream, *variable);
   if (stream.has_ranks()) stream.before_collective(mpi::Call::kChange, hash_of(dims));
   begin_writing(stream, object);
-  if (call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr) < 0) return -1;
+  const auto native = [&] { return call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr); };
+  if ((shrinks && stream.medium()->team ? shrink_in_parallel(*stream.medium(), native) : native()) < 0)
+    return -1;
   if (stream.has_ranks()) stream.after_collective();
   if (grows || shrinks) {
     std::ranges::copy(dims, variable->extent.dims.begin());

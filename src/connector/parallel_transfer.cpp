@@ -26,6 +26,21 @@ h5::Id without_chunk_cache(const OpenFile& file, hid_t access) {
   return copy;
 }
 
+herr_t shrink_in_parallel(driver::Medium& medium, const std::function<herr_t()>& shrink) {
+  medium.held_back.emplace();
+  const herr_t result = shrink();
+  const auto writes = std::exchange(medium.held_back, std::nullopt).value();
+  medium.team->synchronize();
+  if (medium.team->rank == 0) {
+    for (const auto& [address, bytes] : writes) {
+      medium.write(address, bytes);
+      medium.show_writes(true);
+    }
+  }
+  medium.team->synchronize();
+  return result;
+}
+
 herr_t read_in_parallel(Object& dataset, const Transfer& transfer) {
   const bool is_collective = mpi::is_collective(transfer.list);
   if (Stream* stream = is_collective ? stream_of(dataset) : nullptr)

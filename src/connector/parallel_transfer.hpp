@@ -14,6 +14,9 @@ namespace volstream::connector {
 // any other file, which uses `access` as it is.
 h5::Id without_chunk_cache(const OpenFile& file, hid_t access);
 
+// Every rank reads and rewrites the chunks that a shrink cuts through. Here all read them before one writes.
+herr_t shrink_in_parallel(driver::Medium& medium, const std::function<herr_t()>& shrink);
+
 herr_t read_in_parallel(Object& dataset, const Transfer& transfer);
 herr_t write_in_parallel(Object& dataset, const Transfer& transfer);
 

@@ -184,14 +184,16 @@ H5FD_class_t make_parallel_class() {
     return 0;
   };
   cls.ctl = [](H5FD_t* file, std::uint64_t question, std::uint64_t flags, const void*, void** answer) {
-    return handle_of(file).binding.team->answer(question, answer) ||
-                   (flags & H5FD_CTL_FAIL_IF_UNKNOWN_FLAG) == 0
-               ? 0
-               : -1;
+    if (handle_of(file).binding.team->answer(question, answer)) return 0;
+    return (flags & H5FD_CTL_FAIL_IF_UNKNOWN_FLAG) == 0 ? 0 : -1;
   };
   cls.write = [](H5FD_t* file, H5FD_mem_t type, hid_t, haddr_t address, std::size_t size, const void* bytes) {
-    return with_medium("write", file,
-                       [&](Medium& medium) { write_pieces(medium, {1, &type, &address, &size, &bytes}); });
+    return with_medium("write", file, [&](Medium& medium) {
+      if (!medium.held_back || type != H5FD_MEM_DRAW)
+        return write_pieces(medium, {1, &type, &address, &size, &bytes});
+      const auto* first = static_cast<const std::byte*>(bytes);
+      medium.held_back->emplace_back(address, Bytes(first, first + size));
+    });
   };
   cls.write_vector = [](H5FD_t* file, hid_t, std::uint32_t count, H5FD_mem_t* types, haddr_t* addresses,
                         std::size_t* sizes, const void** buffers) {

@@ -38,6 +38,8 @@ class Medium {
   std::string path;
   store::View::OpenLinked open_linked;  // set if the file is on another host
   std::shared_ptr<mpi::Team> team;      // set if HDF5 is to treat the file as parallel
+  // While this is set, a parallel file's single writes of raw data go here instead, with their addresses.
+  std::optional<std::vector<std::pair<std::uint64_t, Bytes>>> held_back;
   // Runs when HDF5 closes its last handle. It must not throw, or call HDF5.
   std::function<void()> on_last_close;
   int handles = 0;

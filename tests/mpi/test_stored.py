@@ -324,6 +324,7 @@ def test_a_refused_write_and_a_link_to_an_open_file_leave_an_unmodified_program_
             y = master["y"]
             if rank == 1:
                 y[:] = 3
+            del y
     """)
     with h5py.File("run.h5") as file:
         assert (file["x"][:].tolist(), file["y"][:].tolist()) == ([7] * 4, [3, 3])
