@@ -248,7 +248,8 @@ class Writer {
       if (locked([&] { return succeeds_in_time(wait_for(file_, slice_ms), "cannot wait for subscribers"); }))
         return true;
       check_signals();
-      if ((left_ms -= slice_ms) == 0) return false;
+      left_ms -= slice_ms;
+      if (left_ms == 0) return false;
     }
   }
 

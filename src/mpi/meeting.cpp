@@ -99,7 +99,8 @@ void together(Team& team, const std::function<void()>& work, std::uint64_t argum
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
-  if ((failure = meet(team, Call::kWork, failure, {}, arguments).failure)) std::rethrow_exception(failure);
+  failure = meet(team, Call::kWork, failure, {}, arguments).failure;
+  if (failure) std::rethrow_exception(failure);
 }
 
 std::pair<ByteSpan, std::exception_ptr> lead(Team& team, const std::function<void(Encoder&)>& work) {
