@@ -19,7 +19,7 @@ done
 printf '%s\n' {remote,subscriber,relay,net,hdf5,manifest}.cpp "$root/tests/fuzz/protocol_fuzz.cpp" |
   xargs -P 2 -d '\n' -n 1 "${compiler[@]}" -I"$root/include" -c
 "${compiler[@]}" {remote,subscriber,relay,net,hdf5,manifest,protocol_fuzz}.o \
-  "$ordinary"/src/libvol_stream_{remote,subscriber,driver,arena,store,base}.a \
+  "$ordinary"/src/libvol_stream_{remote,subscriber,driver,mpi,arena,store,base}.a \
   "$prefix"/lib/lib{hdf5,z-ng}.so -Wl,-rpath,"$prefix/lib" -o protocol_fuzz
 
 rm -rf corpus
