@@ -101,7 +101,9 @@ std::unique_ptr<Snapshot> Snapshot::sibling() const {
   auto folder = std::make_unique<Folder>(folder_->file_path(), folder_->options());
   auto heads = open_heads(*folder);
   auto file = folder->options().files->open(folder->file_path(), Access::kRead, nullptr);
-  const auto head = heads && file ? heads->read() : std::nullopt;
+  auto head = heads && file ? heads->read() : std::nullopt;
+  // Both heads may be on their way from another host.
+  if (!head && heads && file && is_on_other_host(head_, folder->options())) head = head_;
   if (!head || head->id != head_.id) {
     fail(Fault::kForeign, "'", folder->file_path(),
          "' was recreated, moved or deleted while it was being read");

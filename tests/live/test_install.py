@@ -150,7 +150,7 @@ def test_a_subscriber_follows_a_live_writer_here_and_through_its_relay(installed
         print([int(step["/n"][0]) for step in volstream.follow(sys.argv[1], tail=True)])
     """
     spawn([installed.python, "-c", writer], env=installed.environment).stdout.readline()
-    address = re.search(r"tcp://\S+", Path("run.h5.vsgroup").read_text())[0]
+    address = re.search(r'tcp://[^"]+', Path("run.h5.vsgroup").read_text())[0]
     readers = [
         spawn([installed.python, "-c", reader, path], env=installed.environment)
         for path in ("run.h5", address)

@@ -200,3 +200,15 @@ def test_the_copy_of_a_crashed_file_is_not_taken_for_a_live_one(ours):
         assert [int(step["/count"]) for step in stream] == [0, 1, 2]
     assert h5stream("recover", HERE).returncode == 0
     assert stock_records(HERE) == 2
+
+
+def test_a_refresh_while_both_heads_are_on_their_way_is_no_recreation(remote, ours):
+    mirror, reader = Mirror(), ours()
+    remote(f"create({THERE!r}, 'never'); record()")
+    mirror.update()
+    reader(f"follow({HERE!r})")
+    remote("record()")
+    mirror.update()
+    for head in Path(f"{HERE}.steps").glob("head.*"):
+        os.truncate(head, 20)
+    assert reader("answer = lengths()") == [2] * 3
