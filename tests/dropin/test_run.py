@@ -165,7 +165,7 @@ def state_of(pid):
 def test_it_stops_and_continues_with_the_program(spawn, send):
     process = spawn([*RUN, "sh", "-c", "echo $$; exec cat"], process_group=0)
     program = int(process.stdout.readline())
-    for word in "once", "twice":
+    for word in map(str, range(300)):
         send(process.pid, signal.SIGTSTP)
         assert os.waitid(os.P_PID, process.pid, os.WSTOPPED).si_status == signal.SIGTSTP
         assert state_of(program) == "T"

@@ -43,6 +43,17 @@ void suffer(int number) {
   ::sigprocmask(SIG_BLOCK, &signal, nullptr);
 }
 
+// A stop and a continuation each discard the other if it is pending, in the bystander too. So once the
+// opposite has come, a signal may seem to have missed the group, and passing it on would undo that one.
+bool is_overtaken(int number) {
+  constexpr std::array kStops{SIGTSTP, SIGTTIN, SIGTTOU};
+  sigset_t pending;
+  ::sigpending(&pending);
+  const auto is_pending = [&](int other) { return ::sigismember(&pending, other) == 1; };
+  if (number == SIGCONT) return std::ranges::any_of(kStops, is_pending);
+  return std::ranges::count(kStops, number) > 0 && is_pending(SIGCONT);
+}
+
 pid_t fork_dependant() {
   const pid_t parent = ::getpid();
   const pid_t pid = checked_call(::fork, "cannot start a process");
@@ -153,6 +164,7 @@ void Child::pass_on(const siginfo_t& signal) {
   if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) stop_signal_ = number;
   if (number == SIGCONT) stop_signal_ = 0;
   const bool reached_group = bystander_->also_got(signal);
+  if (!reached_group && is_overtaken(number)) return;
   if (signal.si_pid == pid_) {
     // It meant its own parent.
     if (!reached_group && ::getppid() > 1) ::kill(::getppid(), number);
