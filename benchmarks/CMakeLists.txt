@@ -12,14 +12,14 @@ if(HDF5_IS_PARALLEL)
   set(transports src/mpi_counts.cpp src/mpi_transports.cpp)
   set(adios adios2::cxx_mpi)
 else()
-  set(transports src/adios.cpp src/hdf5_datasets.cpp src/hdf5_native.cpp src/shared_memory.cpp src/tcp.cpp
-                 src/transports.cpp src/vol_stream.cpp)
+  set(transports src/adios.cpp src/forms.cpp src/hdf5_datasets.cpp src/hdf5_native.cpp src/shared_memory.cpp
+                 src/tcp.cpp src/transports.cpp src/vol_stream.cpp)
   set(adios adios2::cxx)
 endif()
 add_executable(vol_stream_bench src/main.cpp src/rendezvous.cpp src/roles.cpp src/workload.cpp ${transports})
 target_compile_features(vol_stream_bench PRIVATE cxx_std_20)
 target_link_libraries(vol_stream_bench PRIVATE
-  vol_stream_bench_sockets vol_stream HDF5::HDF5 ${adios} CLI11::CLI11)
+  vol_stream_bench_sockets vol_stream HDF5::HDF5 ${adios} CLI11::CLI11 zlib-ng::zlib)
 set_target_properties(vol_stream_bench_sockets PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "$<TARGET_FILE_DIR:vol_stream_bench>")
 
@@ -27,9 +27,9 @@ set_target_properties(vol_stream_bench PROPERTIES ENABLE_EXPORTS "${HDF5_IS_PARA
 
 # It must not be linked with vol-stream.
 if(NOT HDF5_IS_PARALLEL)
-  add_executable(vol_stream_bench_plain src/hdf5_datasets.cpp src/plain_program.cpp src/workload.cpp)
-  target_link_libraries(vol_stream_bench_plain PRIVATE HDF5::HDF5 CLI11::CLI11)
+  add_executable(vol_stream_bench_plain src/forms.cpp src/hdf5_datasets.cpp src/plain_program.cpp src/workload.cpp)
+  target_link_libraries(vol_stream_bench_plain PRIVATE HDF5::HDF5 CLI11::CLI11 zlib-ng::zlib)
 endif()
 
 # A slow check of the data would pull every ratio towards 1, whatever the build type.
-set_source_files_properties(src/workload.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(src/forms.cpp src/workload.cpp PROPERTIES COMPILE_OPTIONS -O3)

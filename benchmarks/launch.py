@@ -5,17 +5,20 @@ import json
 import mmap
 import os
 import secrets
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from workloads import GIB, Workload
+from python_payload import check_last_step
+from workloads import GIB, MIB, Workload
 
 Settings = Mapping[str, str]
 Report = dict[str, Any]  # the line of JSON that a role prints; see src/roles.hpp
@@ -45,10 +48,11 @@ class Run:
     python_writer: bool = False
     python_reader: bool = False
     under_connector: tuple[str, ...] = ()  # roles that know nothing of it, and get it from `h5stream run`
+    disk_traffic: bool = False  # whether another process writes and syncs large files meanwhile
 
     @property
     def keeps_file(self) -> bool:
-        return self.transport in ("file", "bp5", "swmr", "native")
+        return self.transport in ("file", "bp5", "swmr", "native", "h5py")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,15 @@ class Outcome:
         return float(self.writer["cpu_ns"]) / self.run.steps / 1e3
 
     @property
+    def close_s(self) -> float:
+        return float(self.writer["closed_ns"] - self.writer["end_ns"]) / 1e9
+
+    @property
+    def writer_steps_us(self) -> list[float]:
+        """How long each step of a paced run kept the writer."""
+        return [took / 1e3 for took in self.writer["took_ns"][LATENCY_WARM_UP_STEPS:]]
+
+    @property
     def latencies_us(self) -> list[float]:
         """For each step of a paced run."""
         pairs = zip(self.writer["step_ns"], self.readers[0]["step_ns"], strict=True)
@@ -86,17 +99,23 @@ class Launcher:
     binary: Path
     scratch: Path | None
     timeout_s: int  # each process ends itself after this long, even if this one has been killed
+    verbose: bool = False  # print each command
 
     def launch(self, run: Run) -> Outcome:
-        warm_memory(min(2 * run.steps * run.workload.step_bytes, 2 * GIB if run.keeps_file else GIB // 2))
+        warm_memory(min(2 * run.steps * run.workload.stored_bytes, 2 * GIB if run.keeps_file else GIB // 2))
         with tempfile.TemporaryDirectory(prefix="vol-stream-bench-", dir=self.scratch) as folder:
             writer = [*self._command("writer", run, folder), f"--readers={0 if run.replay else run.readers}"]
             readers = [[*self._command("reader", run, folder), f"--index={i}"] for i in range(run.readers)]
             environment = self._environment(run)
-            if run.replay:
-                reports = _run_together([writer], environment) + _run_together(readers, environment)
-            else:
-                reports = _run_together([writer, *readers], environment)
+            if self.verbose:
+                print(*map(shlex.join, [writer, *readers]), sep="\n", file=sys.stderr)
+            with _disk_traffic(Path(folder, "traffic")) if run.disk_traffic else contextlib.nullcontext():
+                if run.replay:
+                    reports = _run_together([writer], environment) + _run_together(readers, environment)
+                else:
+                    reports = _run_together([writer, *readers], environment)
+            if not readers and not run.ranks:
+                _check_file(run, Path(folder, "run.h5"))
         return Outcome(run, reports[0], reports[1:])
 
     def _environment(self, run: Run) -> dict[str, str]:
@@ -119,12 +138,10 @@ class Launcher:
             run.transport,
             f"--folder={folder}",
             f"--steps={run.steps}",
-            f"--variables={run.workload.variables}",
-            f"--bytes={run.workload.variable_bytes}",
+            *run.workload.options,
             *([f"--share={run.share}"] if run.share > 1 else []),
             *([f"--set=ranks={run.ranks}"] if run.ranks else []),
             f"--timeout-s={self.timeout_s}",
-            *(["--append"] if run.workload.appended else []),
             *([f"--period-us={run.period_us}"] if run.period_us else []),
             *(f"--set={key}={value}" for key, value in run.settings.items()),
         ]
@@ -140,6 +157,35 @@ def warm_memory(size: int) -> None:
         with contextlib.suppress(OSError):  # huge pages only make this quicker
             memory.madvise(mmap.MADV_HUGEPAGE)
         memory[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))
+
+
+@contextlib.contextmanager
+def _disk_traffic(path: Path) -> Iterator[None]:
+    done = threading.Event()
+
+    def write_and_sync() -> None:
+        block = os.urandom(8 * MIB)
+        while not done.is_set():
+            with path.open("wb", buffering=0) as file:
+                file.writelines([block] * 32)
+                os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as pool:
+        traffic = pool.submit(write_and_sync)
+        try:
+            yield
+        finally:
+            done.set()
+        traffic.result()
+
+
+def _check_file(run: Run, path: Path) -> None:
+    """Stands in for the reader of a run that has none."""
+    workload = replace(run.workload, appended=True) if run.transport == "swmr" else run.workload
+    try:
+        check_last_step(workload, path, run.steps - 1)
+    except (KeyError, OSError, RuntimeError) as error:
+        raise RunError(f"{run.transport} left a wrong file of {workload.name}: {error}") from None
 
 
 def _run_together(commands: Sequence[Sequence[str]], environment: Mapping[str, str]) -> list[Report]:

@@ -1,8 +1,9 @@
 """Turns noisy runs into comparable figures: tunes, sizes, rehearses and interleaves them."""
 
+import math
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from launch import LATENCY_WARM_UP_STEPS, Launcher, Outcome, Run, RunError
@@ -56,6 +57,13 @@ class Bench:
                     del outcomes[name]
         return outcomes
 
+    def briefly(self, share: float, repeats: int | None = None) -> "Bench":
+        """For a section with many runs, which each last this share of the usual time."""
+        repeats = min(repeats or self.effort.repeats, self.effort.repeats)
+        return replace(
+            self, effort=replace(self.effort, seconds=share * self.effort.seconds, repeats=repeats)
+        )
+
     def paced(self, run: Run) -> Run:
         """Gives `run` a period long enough that no transport has a step queued when the next begins."""
         period_s = max(1e-3, 3 * _slow_step_s(run.workload))
@@ -73,11 +81,13 @@ class Bench:
             return run
         # A replay is sized by its writer, which takes the longer.
         steps_per_s = 1e6 / outcome.writer_wall_us if run.replay else outcome.steps_per_s
-        return replace(run, steps=_within_disk(run, max(16, round(steps_per_s * self.effort.seconds))))
+        return replace(
+            run, steps=_within_disk(run, max(_fewest_steps(run), round(steps_per_s * self.effort.seconds)))
+        )
 
     def _trial(self, run: Run) -> Run:
         """A run just long enough to show its speed."""
-        steps = max(8, round(self.effort.seconds / 2 / _slow_step_s(run.workload)))
+        steps = max(_fewest_steps(run) // 2, round(self.effort.seconds / 2 / _slow_step_s(run.workload)))
         return replace(run, steps=run.steps or _within_disk(run, steps))
 
     def _tune(self, run: Run) -> Run:
@@ -104,9 +114,22 @@ def medians(outcomes: Mapping[str, list[Outcome]], figure: Callable[[Outcome], f
     return {name: statistics.median(map(figure, each)) for name, each in outcomes.items()}
 
 
+def percentile(samples: Sequence[float], percent: int) -> float:
+    return sorted(samples)[math.ceil(percent * len(samples) / 100) - 1]
+
+
 def _slow_step_s(workload: Workload) -> float:
     """Roughly what a step costs the slowest peer."""
-    return 20e-6 + workload.variables * 8e-6 + workload.step_bytes / 2e9
+    bytes_per_s = {"deflate": 1e8, "precompressed": 4e8, "columns": 5e7, "strings": 5e6}.get(
+        workload.form, 2e9
+    )
+    return 20e-6 + workload.variables * 8e-6 + workload.step_bytes / bytes_per_s
+
+
+def _fewest_steps(run: Run) -> int:
+    """Enough that the first is not most of the time."""
+    step_s = _slow_step_s(run.workload)
+    return 16 if step_s < 0.05 else 4 if step_s < 0.2 else 2
 
 
 def _within_disk(run: Run, steps: int) -> int:
@@ -116,6 +139,4 @@ def _within_disk(run: Run, steps: int) -> int:
         payload_bytes = SPILLED_PAYLOAD_BYTES
     else:
         return steps
-    # A tiny variable takes more room for its description than for its data.
-    step_bytes = run.workload.step_bytes + 128 * run.workload.variables
-    return max(2, min(steps, payload_bytes // step_bytes))
+    return max(2, min(steps, payload_bytes // run.workload.stored_bytes))

@@ -19,7 +19,8 @@ def play_writer(transport: str, meeting: Meeting, steps: int) -> dict[str, float
         start_ns = time.monotonic_ns()
         for step in range(steps):
             write(source.make(step))
-        return {"start_ns": start_ns, "end_ns": time.monotonic_ns()}
+        end_ns = time.monotonic_ns()
+    return {"start_ns": start_ns, "end_ns": end_ns, "closed_ns": time.monotonic_ns()}
 
 
 def play_reader(transport: str, meeting: Meeting, steps: int, index: int) -> dict[str, float]:
@@ -32,6 +33,10 @@ def play_reader(transport: str, meeting: Meeting, steps: int, index: int) -> dic
         return {"start_ns": start_ns, "end_ns": time.monotonic_ns(), "sum": total}
 
 
+def _lengths(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="The options are those of vol_stream_bench.")
     parser.add_argument("role", choices=("writer", "reader"))
@@ -41,6 +46,10 @@ def main() -> None:
     parser.add_argument("--variables", type=int, default=1)
     parser.add_argument("--bytes", type=int, default=4)
     parser.add_argument("--append", action="store_true")
+    parser.add_argument("--element", default="float")
+    parser.add_argument("--form", default="plain")
+    parser.add_argument("--dims", type=_lengths, default=())
+    parser.add_argument("--chunk", type=_lengths, default=())
     parser.add_argument("--readers", type=int, default=1)
     parser.add_argument("--index", type=int, default=0)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
@@ -48,7 +57,8 @@ def main() -> None:
     arguments = parser.parse_args()
     signal.alarm(arguments.timeout_s)  # the one bound on every wait and spin in this program
 
-    workload = Workload("", arguments.variables, arguments.bytes, arguments.append)
+    shape = (arguments.element, arguments.form, arguments.dims, arguments.chunk)
+    workload = Workload("", arguments.variables, arguments.bytes, arguments.append, *shape)
     settings = dict(setting.split("=", 1) for setting in arguments.set)
     meeting = Meeting(workload, arguments.folder, arguments.readers, settings, 1000 * arguments.timeout_s)
     if arguments.role == "writer":

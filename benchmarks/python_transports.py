@@ -5,6 +5,7 @@ two ends meet are those of the C++ transports, so the languages can be mixed.
 """
 
 import ctypes
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from python_payload import Array, variable_names, variable_shape
+from python_payload import DTYPES, Array, variable_names, variable_shape
 from workloads import Workload
 
 Write = Callable[[Sequence[Array]], None]  # publishes the next step
@@ -37,6 +38,80 @@ def await_file(path: Path) -> None:
         time.sleep(0.001)
 
 
+def _h5py_steps(file: Any, workload: Workload) -> Write:
+    """Writes as h5py's manual teaches."""
+    import h5py
+
+    steps = itertools.count()
+    shape, form = variable_shape(workload), workload.form
+    dtype = h5py.string_dtype() if form == "strings" else DTYPES[workload.element]
+    axis = len(shape) if form == "columns" else 0
+    options: dict[str, Any] = {"shape": shape}
+    if workload.appended:
+        options = {
+            "shape": (*shape[:axis], 0, *shape[axis:]),
+            "maxshape": (*shape[:axis], None, *shape[axis:]),
+            "chunks": workload.chunk or (max(1, 4096 // workload.variable_bytes), *shape),
+            "fillvalue": -1 if form == "fill" else None,
+            "compression": 1 if form in ("deflate", "precompressed") else None,
+        }
+    names = [] if form == "groups" else variable_names(workload)
+    datasets = [file.create_dataset(name, dtype=dtype, **options) for name in names]
+
+    def make_group(arrays: Sequence[Array]) -> None:
+        for name, array in zip(variable_names(workload, next(steps)), arrays, strict=True):
+            file[name] = array
+
+    def write(arrays: Sequence[Array]) -> None:
+        step = next(steps)
+        for dataset, array in zip(datasets, arrays, strict=True):
+            if workload.appended:
+                dataset.resize(step + 1, axis)
+            if form == "precompressed":
+                dataset.id.write_direct_chunk((step, *[0] * len(shape)), array)
+            else:
+                dataset[... if not workload.appended else (..., step) if axis else step] = array
+
+    return make_group if form == "groups" else write
+
+
+@contextmanager
+def h5py_writer(meeting: Meeting) -> Iterator[Write]:
+    """An ordinary program with HDF5's default settings, which flushes after every step."""
+    import h5py
+
+    with h5py.File(meeting.folder / "run.h5", "w") as file:
+        fill = _h5py_steps(file, meeting.workload)
+        file.flush()
+
+        def write(arrays: Sequence[Array]) -> None:
+            fill(arrays)
+            file.flush()
+
+        yield write
+
+
+def _package_steps(out: Any, workload: Workload) -> Write:
+    """For the shapes. What the package has no call for goes through Writer.h5."""
+    if workload.form in ("fill", "columns", "precompressed"):
+        return _h5py_steps(out.h5, workload)
+    steps = itertools.count()
+    names = variable_names(workload)
+    deflate = {"compression": 1, "compression_opts": (1,)} if workload.form == "deflate" else None
+    put = partial(
+        out.append if workload.appended else out.write, chunks=workload.chunk or None, compression=deflate
+    )
+    if workload.form == "converted":
+        out.extend(names[0], np.empty((0, *workload.dims), np.float32))
+
+    def write(arrays: Sequence[Array]) -> None:
+        paths = variable_names(workload, next(steps)) if workload.form == "groups" else names
+        for path, array in zip(paths, arrays, strict=True):
+            put(path, array)
+
+    return write
+
+
 @contextmanager
 def stream_writer(store: Literal["file", "none"], meeting: Meeting) -> Iterator[Write]:
     import volstream
@@ -54,7 +129,13 @@ def stream_writer(store: Literal["file", "none"], meeting: Meeting) -> Iterator[
                 for name, array in zip(names, arrays, strict=True):
                     put(name, array)
 
-        yield write
+        fill = _package_steps(out, meeting.workload)
+
+        def write_shape(arrays: Sequence[Array]) -> None:
+            with out.step():
+                fill(arrays)
+
+        yield write_shape if meeting.workload.dims else write
 
 
 @contextmanager
@@ -225,6 +306,7 @@ def swmr_reader(meeting: Meeting) -> Iterator[Read]:
 WRITERS: dict[str, Callable[[Meeting], AbstractContextManager[Write]]] = {
     "stream": partial(stream_writer, "none"),
     "file": partial(stream_writer, "file"),
+    "h5py": h5py_writer,
     "sst": sst_writer,
     "swmr": swmr_writer,
 }

@@ -14,8 +14,11 @@ from pathlib import Path
 
 from launch import Launcher
 from measure import Bench, Effort
-from sections import MPI_SECTIONS, SECTIONS, TRANSPORTS, Plan
-from workloads import NAMED, Workload, parse_workload
+from plan import TRANSPORTS, Plan
+from sections import MPI_SECTIONS, SECTIONS
+from workloads import NAMED, SHAPES, Workload, parse_workload
+
+SLOW_SHAPES = ("deflate-1M", "deflate-18M", "direct-18M", "datasets")  # which --quick leaves out
 
 
 def _names_from(valid: Collection[str]) -> Callable[[str], list[str]]:
@@ -40,7 +43,17 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Lists are joined with commas.")
     add = parser.add_argument
     add("binary", type=Path, help="the path of vol_stream_bench")
-    add("--workloads", type=_workloads, help=f"{', '.join(NAMED)}, or shapes: 8x256K:append, 1x16M:rewrite")
+    add(
+        "--workloads",
+        type=_workloads,
+        help=f"{', '.join(NAMED | SHAPES)}, or as 8x256K:append, 1x16M:rewrite",
+    )
+    add(
+        "--scale",
+        type=int,
+        default=1,
+        help="multiplies a step's bytes, or its variables where it has several",
+    )
     add("--transports", type=_names_from(TRANSPORTS), default=list(TRANSPORTS), help=", ".join(TRANSPORTS))
     add(
         "--sections",
@@ -59,14 +72,15 @@ def _parse_arguments() -> argparse.Namespace:
     add("--timeout", type=int, default=60, help="seconds after which a run fails (default: 60)")
     add("--scratch", type=Path, help="where runs keep their files, up to 4 GB (default: TMPDIR)")
     add("--json", type=Path, metavar="FILE", help="also write the tables to this file")
+    add("--verbose", action="store_true", help="print each process's command, to run or profile it alone")
     add("--quick", action="store_true", help="only check, in a few seconds, that everything runs")
     arguments = parser.parse_args()
     if not (arguments.binary.is_file() and os.access(arguments.binary, os.X_OK)):
         parser.error(f"{arguments.binary} is not a program")
     if arguments.scratch and not arguments.scratch.is_dir():
         parser.error(f"{arguments.scratch} is not a folder")
-    if min(arguments.repeats, arguments.seconds, arguments.timeout) <= 0:
-        parser.error("--repeats, --seconds and --timeout must be positive")
+    if min(arguments.repeats, arguments.seconds, arguments.timeout, arguments.scale) <= 0:
+        parser.error("--repeats, --seconds, --timeout and --scale must be positive")
     return arguments
 
 
@@ -75,9 +89,15 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that the current run is cleaned up
 
     effort = Effort(arguments.seconds, 1 if arguments.quick else arguments.repeats, arguments.quick)
-    bench = Bench(Launcher(arguments.binary.resolve(), arguments.scratch, arguments.timeout), effort)
+    bench = Bench(
+        Launcher(arguments.binary.resolve(), arguments.scratch, arguments.timeout, arguments.verbose), effort
+    )
     workloads = arguments.workloads or [NAMED[name] for name in (("tick", "tail") if effort.quick else NAMED)]
-    plan = Plan(bench, workloads, arguments.transports, arguments.policy)
+    workloads = [each if each.dims else each.scaled(arguments.scale) for each in workloads]
+    shapes = arguments.workloads or [
+        each for each in SHAPES.values() if not effort.quick or each.name not in SLOW_SHAPES
+    ]
+    plan = Plan(bench, workloads, shapes, arguments.transports, arguments.policy)
 
     overrides = {name: value for name, value in os.environ.items() if name.startswith("VOL_STREAM_")}
     for name, value in overrides.items():

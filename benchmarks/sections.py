@@ -1,37 +1,24 @@
 """The comparisons and their targets. Each function measures one table."""
 
-import math
 import os
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import drop_in
 import history_costs
 import leaving
 import narrowing
+import shapes
+import stalls
 from launch import Outcome, Run
-from measure import Bench, medians
+from measure import medians, percentile
+from plan import TRANSPORTS, Plan, measure_rates, note_settings, ratio
 from table import Cell, Table, at_least, at_most
 from tuning import stream_settings
 from workloads import MIB, NAMED, Workload
-
-TRANSPORTS = {
-    "stream": "vol-stream, stream only",
-    "relay": "vol-stream through a relay, TCP",
-    "relay-tls": "vol-stream through a relay, TLS",
-    "relay-ofi": "vol-stream through a relay, ofi+tcp",
-    "sst": "ADIOS2 SST over sockets",
-    "file": "vol-stream, file kept",
-    "bp5": "ADIOS2 BP5",
-    "swmr": "HDF5 SWMR",
-    "native": "HDF5, flushing every step",
-    "tcp": "Limit: raw TCP",
-    "shm": "Limit: shared memory and futex",
-}
 
 # Times the peer's steps per second. Other shapes have no target.
 STREAM_TARGETS = {"tick": 5, "tail": 5, "frame": 5, "field": 3, "wide": 3}
@@ -47,37 +34,18 @@ ARENA_BYTES = 512 * MIB  # the default
 MEMORY_ALLOWANCE_BYTES = 64 * MIB
 
 
-@dataclass(frozen=True)
-class Plan:
-    bench: Bench
-    workloads: Sequence[Workload]
-    transports: Sequence[str]
-    policy: str  # see stream_settings
-
-    def runs(self, workload: Workload, *transports: str, **options: Any) -> dict[str, Run]:
-        """A run for each of `transports` that the user chose. `options` are fields of Run."""
-        return {
-            name: Run(
-                name,
-                workload,
-                settings=stream_settings(workload, self.policy) if name == "stream" else {},
-                **options,
-            )
-            for name in transports
-            if name in self.transports
-        }
-
-
 def throughput(plan: Plan) -> Table:
     table = Table("Steps per second, from the first write to the last step consumed")
     for workload in plan.workloads:
         name = workload.name
-        rates = _rates(plan, table, plan.runs(workload, "stream", "sst", "file", "bp5", "swmr", "tcp", "shm"))
-        if times := _ratio(rates, "stream", "sst"):
+        rates = measure_rates(
+            plan, table, plan.runs(workload, "stream", "sst", "file", "bp5", "swmr", "tcp", "shm")
+        )
+        if times := ratio(rates, "stream", "sst"):
             table.add_ratio("Stream only / SST", name, at_least(times, STREAM_TARGETS.get(name)))
-        if times := _ratio(rates, "file", "swmr", "bp5"):
+        if times := ratio(rates, "file", "swmr", "bp5"):
             table.add_ratio("File kept / better of SWMR, BP5", name, at_least(times, FILE_TARGETS.get(name)))
-        if times := _ratio(rates, "stream", "shm"):
+        if times := ratio(rates, "stream", "shm"):
             table.add_ratio("Stream only / shared memory limit", name, Cell(times))
     return table
 
@@ -94,9 +62,9 @@ def _relay_runs(plan: Plan, workload: Workload, *peers: str, share: int = 1) -> 
 def relay(plan: Plan) -> Table:
     table = Table("Steps per second, stream only, through a relay on loopback")
     for workload in plan.workloads:
-        rates = _rates(plan, table, _relay_runs(plan, workload, "sst", "tcp"))
+        rates = measure_rates(plan, table, _relay_runs(plan, workload, "sst", "tcp"))
         for name, scheme in RELAY_SCHEMES.items():
-            if times := _ratio(rates, name, "sst"):
+            if times := ratio(rates, name, "sst"):
                 target = RELAY_TARGETS.get(workload.name) if scheme == "tcp" else None
                 table.add_ratio(f"{scheme} / SST", workload.name, at_least(times, target))
     return table
@@ -106,9 +74,11 @@ def relay_selection(plan: Plan) -> Table:
     table = Table("Steps per second through a relay, to a reader that wants one sixteenth of each")
     for workload in [each for each in plan.workloads if each.variable_bytes >= MIB]:
         part = replace(workload, variable_bytes=workload.variable_bytes // 16)
-        rates = _rates(plan, table, _relay_runs(plan, workload, "sst", share=16) | plan.runs(part, "tcp"))
+        rates = measure_rates(
+            plan, table, _relay_runs(plan, workload, "sst", share=16) | plan.runs(part, "tcp")
+        )
         for name, scheme in RELAY_SCHEMES.items():
-            if times := _ratio(rates, name, "sst"):
+            if times := ratio(rates, name, "sst"):
                 target = 5 if (scheme, workload.name) == ("tcp", "frame") else None
                 table.add_ratio(f"{scheme} / SST", workload.name, at_least(times, target))
     return table
@@ -124,14 +94,14 @@ def latency(plan: Plan) -> Table:
         for key, each in outcomes.items():
             samples = sorted(sample for outcome in each for sample in outcome.latencies_us)
             p50[key] = statistics.median(samples)
-            p99 = samples[math.ceil(0.99 * len(samples)) - 1]
+            p99 = percentile(samples, 99)
             table.add_figures(name, {f"{TRANSPORTS[key]}, p50": p50[key], f"{TRANSPORTS[key]}, p99": p99})
             table.add_ratio("Samples (under 100, p99 is the worst)", name, Cell(len(samples)))
-        if times := _ratio(p50, "stream", "sst"):
+        if times := ratio(p50, "stream", "sst"):
             table.add_ratio("Stream only / SST, p50, at most", name, at_most(times, 1 / 3))
-        if times := _ratio(p50, "file", "swmr"):
+        if times := ratio(p50, "file", "swmr"):
             table.add_ratio("File kept / SWMR, p50, at most", name, at_most(times, 1))
-        _note_settings(table, outcomes)
+        note_settings(table, outcomes)
     return table
 
 
@@ -152,7 +122,7 @@ def subscribers(plan: Plan) -> Table:
         for clock, figure in clocks.items():
             times_us = medians(outcomes, figure)
             table.add_figures(workload.name, {f"{n}, {clock} time": us for n, us in times_us.items()})
-            if clock == judged and (times := _ratio(times_us, many, "1")):
+            if clock == judged and (times := ratio(times_us, many, "1")):
                 table.add_ratio(f"{many} / 1, {clock} time, at most", workload.name, at_most(times, 1.2))
     return table
 
@@ -160,8 +130,8 @@ def subscribers(plan: Plan) -> Table:
 def alone(plan: Plan) -> Table:
     table = Table("Steps per second of a writer with no subscriber")
     for workload in plan.workloads:
-        rates = _rates(plan, table, plan.runs(workload, "file", "native", readers=0))
-        if times := _ratio(rates, "file", "native"):
+        rates = measure_rates(plan, table, plan.runs(workload, "file", "native", readers=0))
+        if times := ratio(rates, "file", "native"):
             table.add_ratio("File kept / HDF5", workload.name, at_least(times, 1))
     return table
 
@@ -183,7 +153,7 @@ def swmr(plan: Plan) -> Table:
         rates = medians(plan.bench.compare(runs), lambda outcome: outcome.steps_per_s)
         table.add_figures(workload.name, rates)
         for readers in "no reader", "stock reader":
-            if times := _ratio(rates, f"Under the connector, {readers}", f"Native, {readers}"):
+            if times := ratio(rates, f"Under the connector, {readers}", f"Native, {readers}"):
                 table.add_ratio(f"Connector / native, {readers}", workload.name, Cell(times))
     return table
 
@@ -223,8 +193,8 @@ def memory(plan: Plan) -> Table:
 def python_reader(plan: Plan) -> Table:
     table = Table("Steps per second from a C++ writer to a Python reader")
     for workload in _python_workloads(plan):
-        rates = _rates(plan, table, plan.runs(workload, "stream", "sst", python_reader=True))
-        if times := _ratio(rates, "stream", "sst"):
+        rates = measure_rates(plan, table, plan.runs(workload, "stream", "sst", python_reader=True))
+        if times := ratio(rates, "stream", "sst"):
             table.add_ratio("Stream only / SST", workload.name, Cell(times))
     return table
 
@@ -234,10 +204,10 @@ def python(plan: Plan) -> Table:
     for workload in _python_workloads(plan):
         name = workload.name
         runs = plan.runs(workload, "stream", "sst", "file", "swmr", python_writer=True, python_reader=True)
-        rates = _rates(plan, table, runs)
-        if times := _ratio(rates, "stream", "sst"):
+        rates = measure_rates(plan, table, runs)
+        if times := ratio(rates, "stream", "sst"):
             table.add_ratio("Stream only / SST", name, at_least(times, PYTHON_TARGETS.get(name)))
-        if times := _ratio(rates, "file", "swmr"):
+        if times := ratio(rates, "file", "swmr"):
             table.add_ratio("File kept / h5py SWMR", name, at_least(times, PYTHON_FILE_TARGETS.get(name)))
     return table
 
@@ -257,10 +227,10 @@ def mpi(plan: Plan) -> Table:
     for whole in plan.workloads:
         workload = _for_ranks(whole, 2, max(4, whole.variable_bytes // 2))
         runs = plan.runs(workload, "stream", "sst", ranks=2)
-        rates = _rates(plan, table, runs | plan.runs(workload, "file", "native", ranks=2, readers=0))
-        if times := _ratio(rates, "stream", "sst"):
+        rates = measure_rates(plan, table, runs | plan.runs(workload, "file", "native", ranks=2, readers=0))
+        if times := ratio(rates, "stream", "sst"):
             table.add_ratio("Stream only / SST", whole.name, at_least(times, 2))
-        if times := _ratio(rates, "file", "native"):
+        if times := ratio(rates, "file", "native"):
             table.add_ratio("File kept / HDF5, with no reader", whole.name, at_least(times, 0.8))
     return table
 
@@ -293,6 +263,11 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "relay": relay,
     "relay-selection": relay_selection,
     "latency": latency,
+    "stalls": stalls.stalls,
+    "writing": shapes.writing,
+    "writing-python": shapes.writing_python,
+    "delivery": shapes.delivery,
+    "delivery-stream": shapes.delivery_stream,
     "subscribers": subscribers,
     "alone": alone,
     "swmr": swmr,
@@ -318,27 +293,3 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
 
 def _python_workloads(plan: Plan) -> list[Workload]:
     return [each for each in plan.workloads if each.name in PYTHON_TARGETS or each.name not in NAMED]
-
-
-def _rates(plan: Plan, table: Table, runs: Mapping[str, Run]) -> dict[str, float]:
-    """Measures runs of one workload, and adds their steps per second to `table`."""
-    outcomes = plan.bench.compare(runs)
-    rates = medians(outcomes, lambda outcome: outcome.steps_per_s)
-    for key, rate in rates.items():
-        table.add_figures(runs[key].workload.name, {TRANSPORTS[key]: rate})
-    _note_settings(table, outcomes)
-    return rates
-
-
-def _ratio(figures: Mapping[str, float], ours: str, *peers: str) -> float | None:
-    """Ours over the largest of the peers', or None unless all of them were measured."""
-    if any(key not in figures for key in (ours, *peers)):
-        return None
-    return figures[ours] / max(figures[peer] for peer in peers)
-
-
-def _note_settings(table: Table, outcomes: Mapping[str, list[Outcome]]) -> None:
-    for key, each in outcomes.items():
-        run = each[0].run
-        if settings := " ".join(f"{name}={value}" for name, value in run.settings.items()):
-            table.notes.append(f"{run.workload.name}, {TRANSPORTS[key]}: {settings}")

@@ -32,6 +32,7 @@ class Table:
     figures: dict[str, dict[str, Cell]] = field(default_factory=dict)  # by row, then column
     ratios: dict[str, dict[str, Cell]] = field(default_factory=dict)  # printed below the figures
     notes: list[str] = field(default_factory=list)
+    turned: bool = False  # printed with rows and columns exchanged
 
     def add_figures(self, column: str, values: Mapping[str, float]) -> None:
         for row, value in values.items():
@@ -45,6 +46,8 @@ class Table:
         columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
         grid = [["", *columns]]
         grid += [[row, *(str(cells.get(column, "")) for column in columns)] for row, cells in rows.items()]
+        if self.turned:
+            grid = [list(texts) for texts in zip(*grid, strict=True)]
         widths = [max(3, *map(len, texts)) for texts in zip(*grid, strict=True)]
         grid.insert(1, ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])])
         lines = [

@@ -1,6 +1,7 @@
 // ADIOS2: the SST engine over loopback sockets, and the BP5 file engine with a live reader.
 //
-// ADIOS2 keeps every step apart, so appending and rewriting are the same to it. sockets.cpp has the rest of
+// ADIOS2 keeps every step apart, so appending and rewriting are the same to it, and every
+// workload is a flat array with no filter. sockets.cpp has the rest of
 // SST's tuning.
 #include <adios2.h>
 
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include "allocator.hpp"
+#include "forms.hpp"
 #include "rendezvous.hpp"
 #include "transport.hpp"
 
@@ -58,7 +60,9 @@ class Endpoint {
 class AdiosWriter final : public Writer {
  public:
   AdiosWriter(const Run& run, const std::string& engine_type)
-      : elements_(run.workload.variable_elements()), endpoint_(run, engine_type, adios2::Mode::Write) {
+      : held_(run.workload),
+        elements_(held_.packed_elements()),
+        endpoint_(run, engine_type, adios2::Mode::Write) {
     for (std::size_t v = 0; v < run.workload.variables; ++v) {
       // A single value travels with the metadata, which saves the reader a round trip.
       variables_.push_back(run.workload.scalar()
@@ -69,6 +73,7 @@ class AdiosWriter final : public Writer {
   }
 
   void write(std::span<const float> step) override {
+    step = held_.next_packed(step);
     endpoint_.begin_step();
     for (std::size_t v = 0; v < variables_.size(); ++v)
       endpoint_.engine().Put(variables_[v], &step[v * elements_]);
@@ -78,6 +83,7 @@ class AdiosWriter final : public Writer {
   void close() override { endpoint_.engine().Close(); }
 
  private:
+  Held held_;
   std::size_t elements_;
   Endpoint endpoint_;
   std::vector<adios2::Variable<float>> variables_;
@@ -86,7 +92,8 @@ class AdiosWriter final : public Writer {
 class AdiosReader final : public Reader {
  public:
   AdiosReader(const Run& run, const std::string& engine_type)
-      : elements_(run.wanted().variable_elements()),
+      : workload_(run.workload),
+        elements_(run.wanted().variable_elements()),
         selects_(run.share > 1),
         endpoint_(run, engine_type, adios2::Mode::Read),
         buffer_(run.workload.step_elements()) {
@@ -100,19 +107,23 @@ class AdiosReader final : public Reader {
     for (std::size_t v = 0; v < names_.size(); ++v) {
       auto variable = endpoint_.io().InquireVariable<float>(names_[v]);
       if (selects_) variable.SetSelection({{0}, {elements_}});
-      endpoint_.engine().Get(variable, &buffer_[v * elements_]);
+      if (needs_unpacking(workload_)) packed_.resize(variable.Shape()[0]);
+      endpoint_.engine().Get(variable, packed_.empty() ? &buffer_[v * elements_] : packed_.data());
     }
     endpoint_.end_step();
+    if (!packed_.empty()) unpack(workload_, packed_, buffer_);
     return blocks_;
   }
 
   void close() override { endpoint_.engine().Close(); }
 
  private:
+  Workload workload_;
   std::size_t elements_;
   bool selects_;
   Endpoint endpoint_;
   std::vector<std::string> names_;
+  std::vector<float> packed_;
   std::vector<float> buffer_;
   Blocks blocks_;
 };

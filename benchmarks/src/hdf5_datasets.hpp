@@ -5,10 +5,14 @@
 #include <span>
 #include <vector>
 
+#include "forms.hpp"
 #include "hdf5_handle.hpp"
-#include "workload.hpp"
 
 namespace bench {
+
+using Extent = std::vector<hsize_t>;
+
+Handle stored_type(const Workload& workload);
 
 // Selects one row of an appended variable. It is reused from step to step, which is cheaper than asking each
 // dataset for its space.
@@ -21,9 +25,16 @@ class Row {
 
   hid_t memory_space() const { return memory_space_.get(); }
   hid_t file_space() const { return file_space_.get(); }
+  const hsize_t* start() const { return start_.data(); }
+  const hsize_t* extent() const { return extent_.data(); }
+
+  hsize_t rows_of(hid_t dataset) const;
 
  private:
-  hsize_t elements_;
+  Extent count_;
+  Extent start_;
+  Extent extent_;
+  std::size_t axis_;  // that grows
   Handle memory_space_;
   Handle file_space_;
 };
@@ -46,7 +57,13 @@ class Datasets {
   void close();
 
  private:
+  bool makes_groups() const { return workload_.form == Form::kGroups && !workload_.appended; }
+
+  hid_t file_;
   Workload workload_;
+  Held held_;
+  Handle type_;  // in memory
+  Handle strided_;
   std::vector<Handle> datasets_;
   Row row_;
   hsize_t rows_ = 0;

@@ -1,5 +1,5 @@
 // Stock HDF5, flushing every step: alone, or as SWMR with a reader that spins.
-#include <array>
+#include <thread>
 
 #include "allocator.hpp"
 #include "hdf5_datasets.hpp"
@@ -47,7 +47,9 @@ class SwmrReader final : public Reader {
  public:
   explicit SwmrReader(const Run& run)
       : elements_(run.workload.variable_elements()),
+        yields_(run.readers > 1),
         file_(open_file(run)),
+        type_(stored_type(run.workload)),
         row_(run.workload),
         buffer_(run.workload.step_elements()) {
     point_at(blocks_, run.workload, buffer_.data());
@@ -62,10 +64,14 @@ class SwmrReader final : public Reader {
     float* data = buffer_.data();
     hsize_t selected_rows = 0;
     for (Variable& variable : variables_) {
-      while (variable.rows <= step_) variable.refresh();
+      while (variable.rows <= step_) {
+        check(H5Drefresh(variable.dataset.get()), "H5Drefresh");
+        variable.rows = row_.rows_of(variable.dataset.get());
+        if (yields_ && variable.rows <= step_) std::this_thread::yield();
+      }
       if (std::exchange(selected_rows, variable.rows) != variable.rows) row_.select(step_, variable.rows);
-      check(H5Dread(variable.dataset.get(), H5T_NATIVE_FLOAT, row_.memory_space(), row_.file_space(),
-                    H5P_DEFAULT, data),
+      check(H5Dread(variable.dataset.get(), type_.get(), row_.memory_space(), row_.file_space(), H5P_DEFAULT,
+                    data),
             "H5Dread");
       data += elements_;
     }
@@ -77,18 +83,12 @@ class SwmrReader final : public Reader {
   struct Variable {
     Handle dataset;
     hsize_t rows = 0;
-
-    void refresh() {
-      check(H5Drefresh(dataset.get()), "H5Drefresh");
-      const Handle space(H5Dget_space(dataset.get()), "H5Dget_space");
-      std::array<hsize_t, 2> extent{};
-      check(H5Sget_simple_extent_dims(space.get(), extent.data(), nullptr), "H5Sget_simple_extent_dims");
-      rows = extent[0];
-    }
   };
 
   std::size_t elements_;
+  bool yields_;  // since several that spin would keep the writer from its core
   Handle file_;
+  Handle type_;
   std::vector<Variable> variables_;
   Row row_;
   std::vector<float> buffer_;

@@ -31,6 +31,16 @@ int play(int argc, char** argv) {
   app.add_option("--bytes", run.workload.variable_bytes, "Of each variable in each step")
       ->transform(CLI::AsSizeValue(false));
   app.add_flag("--append", run.workload.appended, "Add a row each step, rather than rewriting");
+  const std::map<std::string, Element> elements = {
+      {"float", Element::kFloat}, {"pixel", Element::kPixel}, {"record", Element::kRecord}};
+  const std::map<std::string, Form> forms = {
+      {"plain", Form::kPlain},     {"fill", Form::kFill},           {"deflate", Form::kDeflate},
+      {"columns", Form::kColumns}, {"groups", Form::kGroups},       {"precompressed", Form::kPrecompressed},
+      {"strided", Form::kStrided}, {"converted", Form::kConverted}, {"strings", Form::kStrings}};
+  app.add_option("--element", run.workload.element)->transform(CLI::CheckedTransformer(elements));
+  app.add_option("--form", run.workload.form)->transform(CLI::CheckedTransformer(forms));
+  app.add_option("--dims", run.workload.dims, "Of what a step writes to a variable")->delimiter(',');
+  app.add_option("--chunk", run.workload.chunk, "Of an appended variable")->delimiter(',');
   app.add_option("--readers", run.readers, "How many readers the writer waits for");
   app.add_option("--share", run.share, "A reader wants one part in this many")->check(CLI::PositiveNumber);
   app.add_option("--index", index, "Which reader this is");

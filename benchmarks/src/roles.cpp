@@ -42,6 +42,7 @@ std::string join(const std::vector<std::int64_t>& values) {
 std::string play_writer(Writer& writer, const Run& run, std::chrono::microseconds period) {
   const bool paced = period.count() > 0;
   std::vector<std::int64_t> step_ns(paced ? run.steps : 0);
+  std::vector<std::int64_t> took_ns(step_ns.size());
   Source source(run.workload);
   for (unsigned reader = 0; reader < run.readers; ++reader) await(ready_file(run, reader));
 
@@ -57,6 +58,7 @@ std::string play_writer(Writer& writer, const Run& run, std::chrono::microsecond
       step_ns[step] = now_ns();
     }
     writer.write(data);
+    if (paced) took_ns[step] = now_ns() - step_ns[step];
   }
   const std::int64_t end_ns = now_ns();
   const std::int64_t cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID) - start_cpu_ns;
@@ -66,9 +68,10 @@ std::string play_writer(Writer& writer, const Run& run, std::chrono::microsecond
   // Closing must not take a core from the reader of the last timed step.
   if (paced) std::this_thread::sleep_until(due);
   writer.close();
-  return std::format(
-      R"({{{}"start_ns":{},"end_ns":{},"closed_ns":{},"cpu_ns":{},"peak_rss_bytes":{},"step_ns":[{}]}})",
-      counts, start_ns, end_ns, now_ns(), cpu_ns, peak_rss_bytes(), join(step_ns));
+  return std::format(R"({{{}"start_ns":{},"end_ns":{},"closed_ns":{},"cpu_ns":{},"peak_rss_bytes":{},)"
+                     R"("step_ns":[{}],"took_ns":[{}]}})",
+                     counts, start_ns, end_ns, now_ns(), cpu_ns, peak_rss_bytes(), join(step_ns),
+                     join(took_ns));
 }
 
 std::string play_reader(Reader& reader, const Run& run, unsigned index, bool paced) {

@@ -2,7 +2,7 @@
 //
 // Each returns one line of JSON. Instants are nanoseconds of CLOCK_MONOTONIC, so those of different processes
 // can be subtracted. In a paced run, "step_ns" has an instant for each step: when the writer began it, or
-// when the reader held it.
+// when the reader held it. The writer's "took_ns" is how long each step kept it.
 #pragma once
 
 #include <chrono>

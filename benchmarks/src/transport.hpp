@@ -23,7 +23,9 @@ struct Run {
   std::map<std::string, std::string> settings;  // each transport lists its own
 
   Workload wanted() const {
-    return {workload.variables, workload.variable_elements() / share * sizeof(float), workload.appended};
+    Workload part = workload;
+    part.variable_bytes = workload.variable_elements() / share * sizeof(float);
+    return part;
   }
 
   std::uint64_t number(const std::string& setting, std::uint64_t fallback) const {
@@ -69,7 +71,8 @@ std::map<std::string, Transport> list_transports();
 
 // A reader may be opened before its writer, and then waits for it.
 
-// Settings: queue_limit=N makes the writer block when a reader is N steps behind; arena_bytes=N.
+// Settings: queue_limit=N makes the writer block when a reader is N steps behind; arena_bytes=N; cpp=1 steps
+// through volstream.hpp; latest=1 writes HDF5's newest format, as the stock writers do.
 std::unique_ptr<Writer> open_stream_only_writer(const Run& run);
 std::unique_ptr<Writer> open_file_kept_writer(const Run& run);
 std::unique_ptr<Reader> open_vol_stream_reader(const Run& run);

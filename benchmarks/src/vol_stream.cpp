@@ -1,9 +1,9 @@
-// vol-stream, through its public C calls only.
-#include <H5VLstream.h>
-
+// vol-stream, through its public headers only.
+#include <algorithm>
 #include <format>
 #include <fstream>
 #include <iomanip>
+#include <volstream.hpp>
 
 #include "hdf5_datasets.hpp"
 #include "rendezvous.hpp"
@@ -23,6 +23,8 @@ Handle access_list(const Run& run, H5VL_stream_store_t store) {
   if (run.settings.contains("na")) config.na = run.settings.at("na").c_str();
   Handle fapl(H5Pcreate(H5P_FILE_ACCESS), "H5Pcreate");
   check(H5Pset_fapl_stream(fapl.get(), &config), "H5Pset_fapl_stream");
+  if (run.number("latest", 0) != 0)
+    check(H5Pset_libver_bounds(fapl.get(), H5F_LIBVER_LATEST, H5F_LIBVER_LATEST), "H5Pset_libver_bounds");
   return fapl;
 }
 
@@ -59,7 +61,8 @@ class StreamWriter final : public Writer {
       : file_(H5Fcreate((run.folder / "run.h5").c_str(), H5F_ACC_TRUNC, H5P_DEFAULT,
                         access_list(run, store).get()),
               "H5Fcreate"),
-        datasets_(file_.get(), run.workload) {
+        datasets_(file_.get(), run.workload),
+        in_cpp_(run.number("cpp", 0) != 0) {
     if (const std::uint64_t limit = run.number("queue_limit", 0); limit > 0) {
       check(H5Fset_stream_queue_policy(file_.get(), H5VL_STREAM_QUEUE_BLOCK, limit),
             "H5Fset_stream_queue_policy");
@@ -70,6 +73,11 @@ class StreamWriter final : public Writer {
   }
 
   void write(std::span<const float> step) override {
+    if (in_cpp_) {
+      volstream::StepGuard guard(file_.get());
+      datasets_.write(step);
+      return guard.commit();
+    }
     check(H5Fbegin_step(file_.get(), 0, nullptr, 0), "H5Fbegin_step");
     datasets_.write(step);
     check(H5Fend_step(file_.get()), "H5Fend_step");
@@ -83,46 +91,79 @@ class StreamWriter final : public Writer {
  private:
   Handle file_;
   Datasets datasets_;
+  bool in_cpp_;
 };
+
+// The C calls have no globs, so the path in every step's group is named ahead.
+std::vector<std::string> paths_of(const Run& run) {
+  const bool has_groups = run.workload.form == Form::kGroups;
+  std::vector<std::string> paths;
+  for (std::uint64_t step = 0; step < (has_groups ? run.steps : 1); ++step) {
+    for (std::size_t v = 0; v < run.workload.variables; ++v)
+      paths.push_back((has_groups ? group_name(step) : "") + variable_name(v));
+  }
+  return paths;
+}
 
 class StreamReader final : public Reader {
  public:
   StreamReader(const Run& run, bool relayed)
-      : file_(open_stream(run, relayed)), acknowledge_(run.number("queue_limit", 0) > 0) {
-    std::vector<std::string> names(run.workload.variables);
+      : file_(open_stream(run, relayed)),
+        acknowledge_(run.number("queue_limit", 0) > 0),
+        in_cpp_(run.number("cpp", 0) != 0),
+        parsed_(run.workload.form == Form::kStrings ? run.workload.step_elements() : 0) {
+    const std::vector<std::string> names = paths_of(run);
     std::vector<const char*> paths(names.size());
-    for (std::size_t v = 0; v < names.size(); ++v) {
-      names[v] = variable_name(v);
-      paths[v] = names[v].c_str();
-    }
+    std::ranges::transform(names, paths.begin(), &std::string::c_str);
     const Handle part = selection_of(run);
     const std::vector<hid_t> spaces(paths.size(), run.share > 1 ? part.get() : H5S_ALL);
     check(H5Fsubscribe(file_.get(), paths.size(), paths.data(), spaces.data(), nullptr), "H5Fsubscribe");
   }
 
   const Blocks& acquire() override {
-    check(H5Facquire_step(file_.get(), kNoTimeout, &step_), "H5Facquire_step");
-    if (step_->missed > 0) {
-      throw std::runtime_error(std::format("{} steps were lost before step {}", step_->missed, step_->step));
-    }
-    blocks_.resize(step_->n_blocks);
-    for (std::size_t i = 0; i < blocks_.size(); ++i) {
-      const H5F_stream_block_t& block = step_->blocks[i];
-      blocks_[i] = {static_cast<const float*>(block.data), block.size / sizeof(float)};
+    blocks_.clear();
+    if (in_cpp_) {
+      owned_ = volstream::acquire(file_.get());
+      take_heading(owned_.value().number(), owned_->missed());
+      for (const volstream::Block& block : owned_->blocks())
+        take_block(block.bytes().data(), block.bytes().size());
+    } else {
+      check(H5Facquire_step(file_.get(), kNoTimeout, &step_), "H5Facquire_step");
+      take_heading(step_->step, step_->missed);
+      for (const auto& block : std::span(step_->blocks, step_->n_blocks)) take_block(block.data, block.size);
     }
     return blocks_;
   }
 
   void release() override {
-    const std::uint64_t number = step_->step;
-    check(H5Frelease_step(step_), "H5Frelease_step");
-    if (acknowledge_) check(H5Fack_stream_step(file_.get(), number), "H5Fack_stream_step");
+    owned_.reset();
+    if (!in_cpp_) check(H5Frelease_step(step_), "H5Frelease_step");
+    if (acknowledge_) check(H5Fack_stream_step(file_.get(), number_), "H5Fack_stream_step");
   }
 
  private:
+  void take_heading(std::uint64_t number, std::uint64_t missed) {
+    if (missed > 0)
+      throw std::runtime_error(std::format("{} steps were lost before step {}", missed, number));
+    number_ = number;
+  }
+
+  void take_block(const void* data, std::size_t size) {
+    if (parsed_.empty() || size != parsed_.size() * sizeof(char*)) {
+      blocks_.emplace_back(static_cast<const float*>(data), size / sizeof(float));
+    } else {
+      parse_strings(static_cast<const char* const*>(data), parsed_);
+      blocks_.emplace_back(parsed_);
+    }
+  }
+
   Handle file_;
   bool acknowledge_;
+  bool in_cpp_;
+  std::vector<float> parsed_;  // from strings
   const H5F_stream_step_t* step_ = nullptr;
+  std::optional<volstream::Step> owned_;
+  std::uint64_t number_ = 0;
   Blocks blocks_;
 };
 

@@ -17,6 +17,7 @@ namespace {
 constexpr std::size_t kStampStride = 4096 / sizeof(float);
 
 float stamp_of(const Workload& workload, std::uint64_t step, std::size_t variable) {
+  if (workload.is_made_ahead()) step %= 2;
   return static_cast<float>(static_cast<std::uint32_t>((step * workload.variables + variable) & 0xFFFFFF) +
                             1);
 }
@@ -51,6 +52,7 @@ BENCH_WIDEST_VECTORS Scan scan(const float* data, std::size_t size, float stamp)
 }  // namespace
 
 std::string variable_name(std::size_t variable) { return std::format("/v{}", variable); }
+std::string group_name(std::uint64_t step) { return std::format("/step{}", step); }
 
 void point_at(Blocks& blocks, const Workload& workload, const float* step) {
   const std::size_t elements = workload.variable_elements();
@@ -62,16 +64,20 @@ Source::Source(const Workload& workload) : workload_(workload) {
   for (auto& buffer : buffers_) buffer.resize(workload.step_elements());
   std::minstd_rand random;
   for (std::size_t i = 0; i < workload.step_elements(); ++i) {
-    // A value in [1, 2), and one in (-1, -0.5] that differs from it in all four bytes.
-    const auto bits = static_cast<std::uint32_t>(0x3F800000 | (random() & 0x7FFFFF));
+    // A value in [1, 2), and one in (-1, -0.5] that differs from it in all four bytes. Or two pixels with a
+    // few counts each, which compress about as a detector's do.
+    const bool pixels = workload.element == Element::kPixel;
+    const auto draw = static_cast<std::uint32_t>(random());
+    const std::uint32_t bits = pixels ? draw & (draw >> 3) & 0x30003 : 0x3F800000 | (draw & 0x7FFFFF);
     buffers_[0][i] = std::bit_cast<float>(bits);
-    buffers_[1][i] = std::bit_cast<float>(bits ^ 0x80FFFFFF);
+    buffers_[1][i] = std::bit_cast<float>(bits ^ (pixels ? 0x10001 : 0x80FFFFFF));
   }
 }
 
 std::span<const float> Source::make(std::uint64_t step) {
   std::vector<float>& buffer = buffers_[step % 2];
   const std::size_t elements = workload_.variable_elements();
+  if (workload_.is_made_ahead() && step >= buffers_.size()) return buffer;
   for (std::size_t v = 0; v < workload_.variables; ++v) {
     const float stamp = stamp_of(workload_, step, v);
     for (std::size_t i = 0; i < elements; i += kStampStride) buffer[(v * elements) + i] = stamp;
