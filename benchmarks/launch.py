@@ -45,10 +45,24 @@ class Run:
     period_us: int = 0  # 0: flat out
     ranks: int = 0  # of the writer, if it is an MPI job
     replay: bool = False  # the readers start after the writer has gone
+    behind: bool = False  # the reader starts after the last step, and the writer stays
     python_writer: bool = False
     python_reader: bool = False
     under_connector: tuple[str, ...] = ()  # roles that know nothing of it, and get it from `h5stream run`
     disk_traffic: bool = False  # whether another process writes and syncs large files meanwhile
+
+    @property
+    def reads_later(self) -> bool:
+        return self.replay or self.behind
+
+    @property
+    def fresh_bytes(self) -> int:
+        """About how much memory it touches."""
+        is_bounded = "queue_limit" in self.settings or self.settings.get("QueueLimit", "0") != "0"
+        held_steps = (
+            min(self.steps, 32 if self.workload.step_bytes < MIB else 4) if is_bounded else self.steps
+        )
+        return min(2 * held_steps * self.workload.stored_bytes, 2 * GIB if self.keeps_file else GIB // 2)
 
     @property
     def keeps_file(self) -> bool:
@@ -64,7 +78,7 @@ class Outcome:
     @property
     def steps_per_s(self) -> float:
         """From the first write, or the first read of a replay, to the last step consumed or written."""
-        start_ns: int = (self.readers[0] if self.run.replay else self.writer)["start_ns"]
+        start_ns: int = (self.readers[0] if self.run.reads_later else self.writer)["start_ns"]
         end_ns: int = max(report["end_ns"] for report in self.readers or [self.writer])
         return self.run.steps * 1e9 / (end_ns - start_ns)
 
@@ -77,10 +91,6 @@ class Outcome:
     def writer_cpu_us(self) -> float:
         """For each step, in the thread that writes."""
         return float(self.writer["cpu_ns"]) / self.run.steps / 1e3
-
-    @property
-    def close_s(self) -> float:
-        return float(self.writer["closed_ns"] - self.writer["end_ns"]) / 1e9
 
     @property
     def writer_steps_us(self) -> list[float]:
@@ -102,7 +112,7 @@ class Launcher:
     verbose: bool = False  # print each command
 
     def launch(self, run: Run) -> Outcome:
-        warm_memory(min(2 * run.steps * run.workload.stored_bytes, 2 * GIB if run.keeps_file else GIB // 2))
+        warm_memory(run.fresh_bytes)
         with tempfile.TemporaryDirectory(prefix="vol-stream-bench-", dir=self.scratch) as folder:
             writer = [*self._command("writer", run, folder), f"--readers={0 if run.replay else run.readers}"]
             readers = [[*self._command("reader", run, folder), f"--index={i}"] for i in range(run.readers)]
@@ -141,6 +151,7 @@ class Launcher:
             *run.workload.options,
             *([f"--share={run.share}"] if run.share > 1 else []),
             *([f"--set=ranks={run.ranks}"] if run.ranks else []),
+            *(["--behind"] if run.behind else []),
             f"--timeout-s={self.timeout_s}",
             *([f"--period-us={run.period_us}"] if run.period_us else []),
             *(f"--set={key}={value}" for key, value in run.settings.items()),

@@ -57,12 +57,9 @@ class Bench:
                     del outcomes[name]
         return outcomes
 
-    def briefly(self, share: float, repeats: int | None = None) -> "Bench":
+    def briefly(self, share: float) -> "Bench":
         """For a section with many runs, which each last this share of the usual time."""
-        repeats = min(repeats or self.effort.repeats, self.effort.repeats)
-        return replace(
-            self, effort=replace(self.effort, seconds=share * self.effort.seconds, repeats=repeats)
-        )
+        return replace(self, effort=replace(self.effort, seconds=share * self.effort.seconds))
 
     def paced(self, run: Run) -> Run:
         """Gives `run` a period long enough that no transport has a step queued when the next begins."""
@@ -80,7 +77,7 @@ class Bench:
         if run.steps:
             return run
         # A replay is sized by its writer, which takes the longer.
-        steps_per_s = 1e6 / outcome.writer_wall_us if run.replay else outcome.steps_per_s
+        steps_per_s = 1e6 / outcome.writer_wall_us if run.reads_later else outcome.steps_per_s
         return replace(
             run, steps=_within_disk(run, max(_fewest_steps(run), round(steps_per_s * self.effort.seconds)))
         )
@@ -92,7 +89,7 @@ class Bench:
 
     def _tune(self, run: Run) -> Run:
         """Tries each of SST's candidates, and the best two again. A candidate is allowed to fail."""
-        if run.transport != "sst":
+        if run.transport != "sst" or run.settings:
             return run
         candidates = [replace(run, settings=settings) for settings in sst_candidates(run.workload)]
         if self.effort.quick:

@@ -1,5 +1,6 @@
 """What a step holds and how it is checked, by the rule in src/workload.hpp."""
 
+import itertools
 import struct
 import zlib
 from collections.abc import Sequence
@@ -66,7 +67,7 @@ def _as_held(form: str, values: Array) -> Array:
 def _as_floats(array: Array) -> Array:
     if array.dtype == object:
         return np.array([int(text.split()[0]) for text in array.flat], np.float32)
-    return array.ravel().view(np.float32)
+    return np.asarray(array).ravel().view(np.float32)
 
 
 def check_last_step(workload: Workload, path: Path, step: int) -> None:
@@ -74,19 +75,21 @@ def check_last_step(workload: Workload, path: Path, step: int) -> None:
     import h5py
 
     index = () if not workload.appended else (..., step) if workload.form == "columns" else step
+    stride = 1 + workload.variables // 100
     with h5py.File(path) as file:
-        consume(workload, step, [np.asarray(file[name][index]) for name in variable_names(workload, step)])
+        arrays = [np.asarray(file[name][index]) for name in variable_names(workload, step)[::stride]]
+    consume(workload, step, arrays, stride)
 
 
-def consume(workload: Workload, step: int, arrays: Sequence[Array]) -> float:
+def consume(workload: Workload, step: int, arrays: Sequence[Array], stride: int = 1) -> float:
     """Returns the sum of every element. Raises unless `arrays` has the sizes and the stamps of `step`."""
-    if len(arrays) != workload.variables:
+    if len(arrays) != len(range(0, workload.variables, stride)):
         raise RuntimeError(f"step {step} has {len(arrays)} variables, not {workload.variables}")
     total = 0.0
     if workload.form != "plain" or workload.element != "float":
         arrays = [_as_floats(array) for array in arrays]
         step = step % 2 if workload.made_ahead else step
-    for serial, array in enumerate(arrays, step * workload.variables):
+    for serial, array in zip(itertools.count(step * workload.variables, stride), arrays):
         stamp = (serial & 0xFFFFFF) + 1
         if array.nbytes != workload.variable_bytes:
             raise RuntimeError(f"step {step} has {array.nbytes} bytes, not {workload.variable_bytes}")

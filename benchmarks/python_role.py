@@ -19,8 +19,7 @@ def play_writer(transport: str, meeting: Meeting, steps: int) -> dict[str, float
         start_ns = time.monotonic_ns()
         for step in range(steps):
             write(source.make(step))
-        end_ns = time.monotonic_ns()
-    return {"start_ns": start_ns, "end_ns": end_ns, "closed_ns": time.monotonic_ns()}
+        return {"start_ns": start_ns, "end_ns": time.monotonic_ns()}
 
 
 def play_reader(transport: str, meeting: Meeting, steps: int, index: int) -> dict[str, float]:

@@ -9,7 +9,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -145,14 +145,20 @@ def stream_reader(meeting: Meeting) -> Iterator[Read]:
     names = variable_names(meeting.workload)
     await_file(meeting.folder / "created")
     backpressure = "queue_limit" in meeting.settings
-    with volstream.follow(str(meeting.folder / "run.h5"), tail=True, backpressure=backpressure) as stream:
+    with volstream.follow(
+        str(meeting.folder / "run.h5"), "/*", tail=True, backpressure=backpressure
+    ) as stream:
         steps = iter(stream)
 
         def read() -> Sequence[Array]:
             step = next(steps)
             return [step[name] for name in names]
 
-        yield read
+        def read_shape() -> Sequence[Array]:
+            arrays = next(steps).arrays.values()
+            return [array[..., -1] if meeting.workload.form == "columns" else array for array in arrays]
+
+        yield read_shape if meeting.workload.dims else read
 
 
 def _keep_freed_memory() -> None:
@@ -278,25 +284,34 @@ def swmr_reader(meeting: Meeting) -> Iterator[Read]:
     import h5py
 
     _keep_freed_memory()
-    (_, width), cache = _swmr_layout(meeting.workload)
+    workload = replace(meeting.workload, appended=True)
+    shape = workload.dims or (workload.variable_bytes // 4,)
+    axis = len(shape) if workload.form == "columns" else 0
+    count = (*shape[:axis], 1, *shape[axis:])
+    start = [0] * len(count)
+    _, cache = _swmr_layout(workload)
+    if workload.chunk and workload.form in ("columns", "deflate"):
+        cache = {}
     await_file(meeting.folder / "swmr")
     with h5py.File(meeting.folder / "run.h5", "r", swmr=True, **cache) as file:
-        datasets = [file[name].id for name in variable_names(meeting.workload)]
-        arrays = [np.ones(width, np.float32) for _ in datasets]
+        datasets = [file[name].id for name in variable_names(workload)]
+        arrays = [np.ones(shape, DTYPES[workload.element]) for _ in datasets]
+        memory_type = h5py.h5t.py_create(arrays[0].dtype)
         spaces = [dataset.get_space() for dataset in datasets]
         known_rows = [0] * len(datasets)
-        memory_space = h5py.h5s.create_simple((1, width))
+        memory_space = h5py.h5s.create_simple(count)
         row = 0
 
         def read() -> Sequence[Array]:
             nonlocal row
+            start[axis] = row
             for i, dataset in enumerate(datasets):
                 while known_rows[i] <= row:
                     dataset.refresh()
                     spaces[i] = dataset.get_space()
-                    known_rows[i] = spaces[i].shape[0]
-                spaces[i].select_hyperslab((row, 0), (1, width))
-                dataset.read(memory_space, spaces[i], arrays[i], h5py.h5t.NATIVE_FLOAT)
+                    known_rows[i] = spaces[i].shape[axis]
+                spaces[i].select_hyperslab(tuple(start), count)
+                dataset.read(memory_space, spaces[i], arrays[i], memory_type)
             row += 1
             return arrays
 

@@ -1,8 +1,9 @@
 """The comparisons and their targets. Each function measures one table."""
 
+import itertools
 import os
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,8 +18,10 @@ from launch import Outcome, Run
 from measure import medians, percentile
 from plan import TRANSPORTS, Plan, measure_rates, note_settings, ratio
 from table import Cell, Table, at_least, at_most
-from tuning import stream_settings
+from tuning import sst_candidates, stream_settings
 from workloads import MIB, NAMED, Workload
+
+import tools
 
 # Times the peer's steps per second. Other shapes have no target.
 STREAM_TARGETS = {"tick": 5, "tail": 5, "frame": 5, "field": 3, "wide": 3}
@@ -127,6 +130,26 @@ def subscribers(plan: Plan) -> Table:
     return table
 
 
+def fan_out(plan: Plan) -> Table:
+    table = Table(
+        "Steps per second that reach every reader, and the writer's microseconds of CPU for each", turned=True
+    )
+    counts = (3,) if plan.bench.effort.quick else (1, 4, 32)
+    for workload, readers in itertools.product(_python_workloads(plan), counts):
+        runs = plan.runs(workload, "stream", "sst", "file", "swmr", readers=readers)
+        if "sst" in runs:
+            runs["sst"] = replace(runs["sst"], settings=sst_candidates(workload)[0])
+        outcomes = plan.bench.briefly(0.25).compare(runs)
+        rates = medians(outcomes, lambda outcome: outcome.steps_per_s)
+        costs = medians(outcomes, lambda outcome: outcome.writer_cpu_us)
+        case = f"{workload.name}, {readers}"
+        table.add_figures(case, rates | {f"{name}, µs": cost for name, cost in costs.items()})
+        for ours, peer in ("stream", "sst"), ("file", "swmr"):
+            if times := ratio(rates, ours, peer):
+                table.add_ratio(f"{ours} / {peer}", case, Cell(times))
+    return table
+
+
 def alone(plan: Plan) -> Table:
     table = Table("Steps per second of a writer with no subscriber")
     for workload in plan.workloads:
@@ -158,18 +181,50 @@ def swmr(plan: Plan) -> Table:
     return table
 
 
-def replay(plan: Plan) -> Table:
-    table = Table("Steps per second reading a finished file from its first step, in the page cache")
-    for workload in plan.workloads:
-        outcomes = plan.bench.compare(plan.runs(workload, "file", replay=True))
-        for rate, written in zip(
-            medians(outcomes, lambda outcome: outcome.steps_per_s).values(),
-            medians(outcomes, lambda outcome: 1e6 / outcome.writer_wall_us).values(),
-            strict=True,
-        ):
-            table.add_figures(workload.name, {"Replaying": rate, "Writing it, with no subscriber": written})
-            table.add_ratio("Replaying / writing", workload.name, at_least(rate / written, 1))
+def _reading_later(
+    plan: Plan, title: str, workloads: Sequence[Workload], *transports: str, **options: bool
+) -> Table:
+    table = Table(title)
+    for workload in workloads:
+        # A queue with a limit would keep the writer from getting ahead.
+        runs = {
+            name: replace(run, settings={})
+            for name, run in plan.runs(workload, *transports, **options).items()
+        }
+        outcomes = plan.bench.briefly(0.4).compare(runs)
+        rates = medians(outcomes, lambda outcome: outcome.steps_per_s)
+        written = medians(outcomes, lambda outcome: 1e6 / outcome.writer_wall_us)
+        table.add_figures(workload.name, {TRANSPORTS[name]: rate for name, rate in rates.items()})
+        for name in sorted(rates.keys() & {"file", "stream"}):
+            table.add_ratio(
+                f"{TRANSPORTS[name]} / its writing", workload.name, at_least(rates[name] / written[name], 1)
+            )
+        if times := ratio(rates, "file", *(name for name in ("swmr", "bp5") if name in transports)):
+            table.add_ratio("File kept / the best peer", workload.name, at_least(times, 1))
     return table
+
+
+def replay(plan: Plan) -> Table:
+    title = "Steps per second reading a finished file from its first step, in the page cache"
+    return _reading_later(plan, title, plan.workloads, "file", "swmr", "bp5", replay=True)
+
+
+def replay_python(plan: Plan) -> Table:
+    title = "Steps per second reading a finished file in Python, beside h5py"
+    return _reading_later(
+        plan,
+        title,
+        plan.workloads[: 1 if plan.bench.effort.quick else None],
+        "file",
+        "swmr",
+        replay=True,
+        python_reader=True,
+    )
+
+
+def catch_up(plan: Plan) -> Table:
+    title = "Steps per second of a reader that is a whole run behind a live writer"
+    return _reading_later(plan, title, plan.workloads, "stream", "file", "swmr", "bp5", behind=True)
 
 
 def memory(plan: Plan) -> Table:
@@ -268,10 +323,16 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "writing-python": shapes.writing_python,
     "delivery": shapes.delivery,
     "delivery-stream": shapes.delivery_stream,
+    "delivery-python": shapes.delivery_python,
     "subscribers": subscribers,
+    "fan-out": fan_out,
     "alone": alone,
     "swmr": swmr,
     "replay": replay,
+    "replay-python": replay_python,
+    "catch-up": catch_up,
+    "tools": _in_folder(lambda folder, plan: tools.commands(plan.bench, folder)),
+    "start-up": _in_folder(lambda folder, plan: tools.start_up(plan.bench, folder)),
     "memory": memory,
     "python-reader": python_reader,
     "python": python,

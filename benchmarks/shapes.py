@@ -75,6 +75,19 @@ def delivery(plan: Plan) -> Table:
     return _compare(plan, title, runs_of, {"File kept": ["SWMR", "BP5"]})
 
 
+def delivery_python(plan: Plan) -> Table:
+    def runs_of(shape: Workload) -> Runs:
+        stock = Run("swmr", shape, python_reader=True)
+        package = Run("file", shape, settings={"latest": "1"}, python_reader=True)
+        unmodified = replace(stock, under_connector=("writer", "reader"))
+        return {"Package": package} | (
+            {} if shape.form == "strings" else {"h5stream run": unmodified, "h5py SWMR": stock}
+        )
+
+    title = "Steps per second from C to a live reader in Python, with the file kept"
+    return _compare(_sampled(plan), title, runs_of, {"Package": ["h5py SWMR"], "h5stream run": ["h5py SWMR"]})
+
+
 def delivery_stream(plan: Plan) -> Table:
     def runs_of(shape: Workload) -> Runs:
         settings = {**stream_settings(shape, plan.policy), "cpp": "1"}

@@ -43,6 +43,8 @@ int play(int argc, char** argv) {
   app.add_option("--chunk", run.workload.chunk, "Of an appended variable")->delimiter(',');
   app.add_option("--readers", run.readers, "How many readers the writer waits for");
   app.add_option("--share", run.share, "A reader wants one part in this many")->check(CLI::PositiveNumber);
+  app.add_flag("--behind", run.behind, "The readers begin when the writer has written every step");
+  app.add_flag("--die", run.dies, "The writer does not close its file");
   app.add_option("--index", index, "Which reader this is");
   app.add_option("--period-us", period_us, "Pace the writer, and time every step");
   app.add_option("--set", run.settings, "A setting of the transport, as KEY=VALUE")->delimiter('=');

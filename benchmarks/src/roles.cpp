@@ -1,5 +1,6 @@
 #include "roles.hpp"
 
+#include <cstdlib>
 #include <ctime>
 #include <format>
 #include <fstream>
@@ -65,6 +66,11 @@ std::string play_writer(Writer& writer, const Run& run, std::chrono::microsecond
 
   const std::string counts = writer.counts();
 
+  if (run.dies) std::_Exit(0);
+  if (run.behind) {
+    announce(run.folder / "written");
+    await(run.folder / "read");
+  }
   // Closing must not take a core from the reader of the last timed step.
   if (paced) std::this_thread::sleep_until(due);
   writer.close();
@@ -77,6 +83,7 @@ std::string play_writer(Writer& writer, const Run& run, std::chrono::microsecond
 std::string play_reader(Reader& reader, const Run& run, unsigned index, bool paced) {
   std::vector<std::int64_t> step_ns(paced ? run.steps : 0);
   announce(ready_file(run, index));
+  if (run.behind) await(run.folder / "written");
 
   const Workload wanted = run.wanted();
   double sum = 0;
@@ -88,6 +95,7 @@ std::string play_reader(Reader& reader, const Run& run, unsigned index, bool pac
     reader.release();
   }
   const std::int64_t end_ns = now_ns();
+  if (run.behind) announce(run.folder / "read");
   reader.close();
   return std::format(R"({{"start_ns":{},"end_ns":{},"sum":{},"step_ns":[{}]}})", start_ns, end_ns, sum,
                      join(step_ns));

@@ -20,6 +20,8 @@ struct Run {
   unsigned readers = 1;  // that follow the writer live
   unsigned share =
       1;  // a reader of vol-stream or ADIOS2 wants only the first of this many parts of a variable
+  bool behind = false;  // the readers begin only when the writer, which stays, has written every step
+  bool dies = false;    // the writer ends after its last step, without closing
   std::map<std::string, std::string> settings;  // each transport lists its own
 
   Workload wanted() const {
