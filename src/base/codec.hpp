@@ -134,4 +134,19 @@ class Decoder {
   ByteSpan rest_;
 };
 
+// An error for another process: fault errno message. Any other exception goes as Fault::kLibrary.
+inline void encode_error(Encoder& out, const std::exception& failure) {
+  const auto* error = dynamic_cast<const Error*>(&failure);
+  out.varint(std::uint64_t(error != nullptr ? error->fault() : Fault::kLibrary));
+  out.varint(error != nullptr ? unsigned(error->error_number()) : 0);
+  out.text(failure.what());
+}
+
+inline Error decode_error(Decoder& in) {
+  constexpr std::uint64_t kMaxErrno = 4095;
+  const auto fault = Fault(in.at_most(std::uint64_t(Fault::kLibrary)));
+  const auto error_number = int(in.at_most(kMaxErrno));
+  return {fault, std::string(in.text()), error_number};
+}
+
 }  // namespace volstream

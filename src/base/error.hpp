@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <exception>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -30,6 +31,9 @@ class Error : public std::runtime_error {
 
   [[nodiscard]] Fault fault() const { return fault_; }
   [[nodiscard]] int error_number() const { return error_number_; }
+  [[nodiscard]] Error with_message(const std::string& message) const {
+    return {fault_, message, error_number_};
+  }
 
  private:
   Fault fault_;
@@ -68,6 +72,21 @@ auto checked_call(Call call, const Parts&... parts) {
     if (result >= 0) return result;
     if (errno != EINTR) fail_system(errno, parts...);
   }
+}
+
+// Runs `work`, and returns what it threw, if anything.
+template <class Work>
+[[nodiscard]] std::exception_ptr failure_of(Work&& work) {
+  try {
+    std::forward<Work>(work)();
+    return nullptr;
+  } catch (const std::exception&) {
+    return std::current_exception();
+  }
+}
+
+inline void rethrow_if(const std::exception_ptr& failure) {
+  if (failure) std::rethrow_exception(failure);
 }
 
 // For what the user must know and no call can return.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <new>
 #include <string>
 #include <thread>
 #include <utility>
@@ -48,6 +49,12 @@ class Origin {
  private:
   unsigned forks_;
 };
+
+// For what a forked child has inherited, and must not destroy.
+template <class Owner>
+void leak(Owner owner) noexcept {
+  (void)new (std::nothrow) Owner(std::move(owner));
+}
 
 // A thread that never takes the application's signals.
 std::thread start_quiet_thread(std::function<void()> body);

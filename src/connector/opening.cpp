@@ -25,7 +25,7 @@ void explain_mark(const std::string& path) {
 
 Settings settings_of_ranks(mpi::Team& team, const H5VL_stream_config_t& config) {
   Settings settings;
-  mpi::together(team, [&] {
+  const std::exception_ptr failure = failure_of([&] {
     settings = Settings::resolve(config);
     if (!settings.rules.enabled || settings.rules.after_writing.empty()) return;
     fail(Fault::kArgument,
@@ -35,7 +35,8 @@ Settings settings_of_ranks(mpi::Team& team, const H5VL_stream_config_t& config) 
   const StepRules& rules = settings.rules;
   const std::string deciding = concat(settings.stored, settings.relay.has_value(), rules.enabled,
                                       rules.on_flush, rules.on_extend, rules.before_creating.size());
-  mpi::together(team, [] {}, store::record_checksum(bytes_of(deciding), 0));
+  const std::uint64_t hash = store::record_checksum(bytes_of(deciding), 0);
+  rethrow_if(mpi::meet(team, mpi::Call::kWork, failure, {}, hash).failure);
   return settings;
 }
 

@@ -167,27 +167,32 @@ void check_openable(const OpenFile::Recipe& recipe, Mode mode, const Settings& s
   }
 }
 
+Stream::Request request_for(const OpenFile::Recipe& recipe, Mode mode, const Settings& settings) {
+  return {.path = recipe.path,
+          .mode = mode,
+          .settings = settings,
+          .hdf5_lock = locking_of(recipe.access) != Locking::kOff};
+}
+
 Plan plan_ranks_writer(const OpenFile::Recipe& recipe, Mode mode, const Settings& settings) {
-  const auto [why, failure] = mpi::lead(*recipe.team, [&](Encoder& out) {
+  const Bytes why = mpi::lead(*recipe.team, [&](Encoder& out) {
     check_openable(recipe, mode, settings);
     if (settings.stored) out.raw(bytes_of(why_no_journal(recipe.path)));
   });
-  if (failure) std::rethrow_exception(failure);
   if (!why.empty()) return {.why_no_steps = std::string(text_of(why))};
-  const auto stream = std::make_shared<Stream>(recipe.path, mode, settings,
-                                               locking_of(recipe.access) != Locking::kOff, recipe.team);
+  const auto stream = claim_rank_stream(request_for(recipe, mode, settings), recipe.team);
   return {.medium = stream->medium(), .stream = stream, .starts_stream = true};
 }
 
 // Each rank reads by itself, and all begin at one commit.
 Plan plan_ranks_reader(const OpenFile::Recipe& recipe) {
   mpi::Team& team = *recipe.team;
-  const ByteSpan kind = mpi::lead(team, [&](Encoder& out) {
-                          const auto writer = arena::find_started_writer(recipe.path);
-                          if (writer && !writer->stored) out.varint(0);
-                        }).first;
+  const Bytes answer = mpi::lead(team, [&](Encoder& out) {
+    const auto writer = arena::find_started_writer(recipe.path);
+    out.fixed(writer && !writer->stored);
+  });
   Plan plan;
-  if (!kind.empty()) {
+  if (const bool has_no_file = Decoder(answer).fixed<bool>(); has_no_file) {
     mpi::together(team, [&] { plan = plan_stream_only_reader(recipe); });
     return plan;
   }
@@ -239,8 +244,7 @@ Plan plan_writer(const OpenFile::Recipe& recipe, Mode mode, const Settings& sett
     if (!plan.why_no_steps.empty()) return plan;
   }
   check_openable(recipe, mode, settings);
-  const auto stream = std::make_shared<Stream>(recipe.path, mode, settings,
-                                               locking_of(recipe.access) != Locking::kOff, nullptr);
+  const auto stream = claim_serial_stream(request_for(recipe, mode, settings));
   if (settings.stored) check_required_locks(recipe);
   return {.medium = stream->medium(), .stream = stream, .starts_stream = true};
 }

@@ -2,16 +2,14 @@
 // of the file shares one. It ends when HDF5 closes the file's last handle.
 #pragma once
 
-#include "arena/rendezvous.hpp"
 #include "connector/advisor.hpp"
 #include "connector/capture.hpp"
 #include "connector/catalog.hpp"
+#include "connector/claim.hpp"
 #include "connector/flush_order.hpp"
 #include "connector/flusher.hpp"
-#include "connector/ranks.hpp"
-#include "connector/settings.hpp"
 #include "driver/medium.hpp"
-#include "remote/offer.hpp"
+#include "mpi/meeting.hpp"
 
 namespace volstream::connector {
 
@@ -43,9 +41,17 @@ class Opening {
   [[nodiscard]] virtual std::vector<std::string> stale_datasets() const = 0;
 };
 
-// Used only under HDF5's lock.
+// Used only under HDF5's lock. What a commit takes is left to its two kinds, in serial_stream.cpp and
+// rank_stream.cpp. In an MPI job, the calls that begin, commit, abort, flush or close are collective.
 class Stream : public std::enable_shared_from_this<Stream> {
  public:
+  struct Request {
+    std::string path;
+    store::Writer::Mode mode;
+    Settings settings;
+    bool hdf5_lock;
+  };
+
   // Null unless this process is writing the file at the real path `path`.
   static std::shared_ptr<Stream> find(const std::string& path);
   // The same for one that a forked child has inherited, if it had changes then that were not committed.
@@ -55,13 +61,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Whether this process has any stream but `known`, which may be null.
   static bool is_any_besides(const Stream* known);
 
-  // Claims the file, and recovers it if need be. It is then opened natively on medium(), and start() follows.
-  // With a team, this and the calls that begin, commit, abort, flush or close are collective.
-  Stream(std::string path, store::Writer::Mode mode, Settings settings, bool hdf5_lock,
-         std::shared_ptr<mpi::Team> team);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
-  ~Stream();
+  virtual ~Stream();
 
   void start(Opening& first);
   void add(Opening& opening) { openings_.push_back(&opening); }
@@ -71,7 +73,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   [[nodiscard]] const std::shared_ptr<driver::WriterMedium>& medium() const { return medium_; }
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] bool is_stored() const { return settings_.stored; }
-  [[nodiscard]] bool has_ranks() const { return ranks_ != nullptr; }
+  [[nodiscard]] bool has_ranks() const { return team_ != nullptr; }
   [[nodiscard]] bool is_open() const { return !openings_.empty(); }
   [[nodiscard]] std::uint64_t file_number() const { return file_number_; }
   [[nodiscard]] bool is_forked() const { return origin_.forked(); }
@@ -83,12 +85,14 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void begin_step(h5::Indices logical_ids, std::uint64_t wall_time_ns);
   void commit_step();
   void abort_step();
-  void set_retention(store::Retention retention);
-  void set_queue_policy(arena::Policy policy, std::uint64_t reserve_steps);
+  void set_retention(store::Retention retention) { claim_.set_retention(retention); }
+  virtual void set_queue_policy(arena::Policy policy, std::uint64_t reserve_steps) {
+    publisher_->set_policy(policy, reserve_steps);
+  }
 
   // These let go of HDF5's lock if they have to wait.
   bool wait_for_queue(const Deadline& deadline);
-  bool wait_for_subscribers(std::uint64_t count, const Deadline& deadline);
+  virtual bool wait_for_subscribers(std::uint64_t count, const Deadline& deadline);
 
   // Every change is bracketed by these, which throw if a write has failed.
   void begin_change(std::uint64_t arguments = 0) {
@@ -106,27 +110,32 @@ class Stream : public std::enable_shared_from_this<Stream> {
     changed_ = true;
   }
   void check_health() const {
-    if (failure_ || (medium_->failure() && !ranks_) || origin_.forked()) throw_failure();
+    if (has_failed() || origin_.forked()) throw_failure();
   }
   // For a change that was made but could not be recorded.
-  void latch_failure() { (ranks_ ? ranks_->failure : failure_) = std::current_exception(); }
+  virtual void latch_failure() { failure_ = std::current_exception(); }
 
   // In an MPI job, these bracket a call in which HDF5 may wait for other ranks. `arguments` is a hash of
   // those that must be the same on all.
-  void before_collective(mpi::Call call, std::uint64_t arguments = 0);
-  void after_collective();
-  void before_closing_id();
+  virtual void before_collective(mpi::Call /*call*/, std::uint64_t /*arguments*/ = 0) {}
+  virtual void after_collective() {}
+  virtual void before_closing_id() {}
   // Runs a check. In an MPI job its failure is kept for every rank to hear of.
   template <class Check>
   void attempt(Check check) {
-    ranks_ ? ranks_->attempt(check) : check();
+    try {
+      check();
+    } catch (const std::exception&) {
+      if (!has_ranks()) throw;
+      latch_failure();
+    }
   }
   // A step that lacks one rank's part is not to be committed.
-  void note_failed_write();
+  virtual void note_failed_write() {}
 
   // Whether flushed() would flush the file itself.
   [[nodiscard]] bool commits_at_flush() const {
-    return changed_ && writer_ && !ranks_ && !in_step_ && !flush_order_ && !is_forked() &&
+    return changed_ && is_stored() && !has_ranks() && !in_step_ && !flush_order_ && !is_forked() &&
            (!settings_.rules.enabled || settings_.rules.on_flush);
   }
   // The application has flushed the file or one of its objects.
@@ -148,7 +157,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   [[nodiscard]] Advisor* advisor() const { return advisor_.get(); }
   void dismiss_advisor() { advisor_.reset(); }
   // In an MPI job it is collective.
-  bool has_changed(mpi::Call call) { return ranks_ ? has_changed_anywhere(call) : changed_; }
+  virtual bool has_changed(mpi::Call /*call*/) { return changed_; }
   [[nodiscard]] bool in_explicit_step() const { return in_step_; }
   // Null outside steps.
   [[nodiscard]] Capture* capture() { return in_step_ || settings_.rules.enabled ? &*capture_ : nullptr; }
@@ -169,62 +178,52 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // since.
   std::uint64_t began_with_unnamed = 0;
 
- private:
-  [[noreturn]] void throw_failure() const;
-  [[nodiscard]] bool is_at(const std::string& path, const std::optional<struct stat>& status) const;
-  void claim(store::Writer::Mode mode, bool hdf5_lock);
-  void open_arena();
-  void announce(arena::Address address);
-  void open_store(const Paths& paths, store::Writer::Mode mode, bool hdf5_lock);
+ protected:
+  // A kind's constructor then calls take_claim(), on one process, and use_new_medium().
+  Stream(const Request& request, std::shared_ptr<mpi::Team> team);
+
+  // What each kind does in its own way. Those that speak of the store are called only if there is a file.
+  virtual std::shared_ptr<driver::WriterMedium> stored_medium() = 0;
+  // Runs `work`, and throws if that does on any process.
+  virtual void together(const std::function<void()>& work) = 0;
+  virtual void announce() = 0;
+  virtual void flush_native() = 0;
+  // These two throw unless the commit stands. Without `flush`, HDF5 has already closed the file.
+  virtual void store_unnumbered() = 0;
+  virtual void store_step(bool flush, std::uint64_t wall_time_ns) = 0;
+  // True if there is anything to take back.
+  virtual bool begin_abort() = 0;
+  virtual void drop_stored_changes() = 0;
+  virtual void reopen_last_commit();
+  // The last moment at which HDF5 can be called.
+  virtual void describe_before_closing() = 0;
+  virtual void close_store(bool discard, std::uint64_t steps_before) = 0;
+
+  // How many of this process's streams can be reached by their readers.
+  static std::size_t listeners();
+  void take_claim(const Request& request, Claim::Listening listening);
   void use_new_medium();
-  void clear_write_flags();
-  void restore_extents();
-  void flush_native();
+  [[nodiscard]] arena::Address own_address() const;
+  // A rank's failed write counts only once the others have heard of it.
+  [[nodiscard]] bool has_failed() const { return failure_ || (medium_->failure() && !has_ranks()); }
+  [[noreturn]] void throw_failure() const;
+  void flush_whole(std::span<Opening* const> openings);
+  // All of a commit without a number, but for the store's part.
+  void flush_unnumbered();
   // The part of a commit that needs HDF5.
   void describe_changes();
   void list_unresolved();
-  void commit_found_file();
-  void after_flush(bool may_end_step, bool is_due);
-  void commit_unnumbered(mpi::Call call);
-  void save_unnumbered();
-  void commit_alone(bool flush, std::uint64_t wall_time_ns);
-  void commit(bool flush);
-  void prepare_to_close() noexcept;
-  void close() noexcept;
-  void close_store(bool discard, std::uint64_t steps_before);
+  [[nodiscard]] bool keeps_journal(std::uint64_t steps_before) const;
 
-  // In stream_ranks.cpp. agree() is a meeting that throws its failure.
-  void claim_with_ranks(store::Writer::Mode mode, bool hdf5_lock);
-  void announce_ranks();
-  mpi::Outcome meet(mpi::Call call, mpi::Facts facts = {}, std::uint64_t arguments = 0);
-  mpi::Facts agree(mpi::Call call, mpi::Facts facts = {}, std::uint64_t arguments = 0);
-  mpi::Facts own_facts();
-  bool has_changed_anywhere(mpi::Call call);
-  void describe_with_ranks(const mpi::Facts& facts);
-  void commit_with_ranks(bool flush, std::uint64_t wall_time_ns);
-  void store_with_ranks(std::optional<ByteSpan> manifest);
-  // True if there is anything to take back.
-  bool meet_to_abort();
-  void drop_with_ranks();
-  void allocate_again();
-  void say_goodbye();
-  void close_with_ranks(std::uint64_t steps_before);
-
-  std::string path_;
+  const std::string path_;
   Settings settings_;
-  Origin origin_;
-  bool created_;
-  bool had_journal_ = false;
-  bool retention_is_default_ = false;
-  bool listens_;  // if not, its readers follow the journal
+  const Origin origin_;
+  const bool created_;
   // While the file as it was found is still to become step 0: its modification time.
   std::optional<std::uint64_t> found_at_ns_;
 
-  std::unique_ptr<arena::Rendezvous> rendezvous_;
-  std::optional<remote::Offer> offer_;  // null in a read-only folder
-  std::unique_ptr<store::FileSystem> files_;
-  std::unique_ptr<store::Writer> writer_;
-  std::unique_ptr<Ranks> ranks_;  // null outside an MPI job
+  const std::shared_ptr<mpi::Team> team_;  // null outside an MPI job
+  Claim claim_;
   std::shared_ptr<driver::WriterMedium::Image> image_;
   std::shared_ptr<driver::WriterMedium> medium_;
   std::shared_ptr<Catalog> catalog_;
@@ -233,20 +232,46 @@ class Stream : public std::enable_shared_from_this<Stream> {
   std::optional<Capture> capture_;
   Flusher flusher_;
   std::unique_ptr<Advisor> advisor_;
-  std::unique_ptr<FlushOrder> flush_order_;
   std::vector<Opening*> openings_;
-  std::uint64_t file_number_ = 0;
   std::vector<Named*> unresolved_;
 
   std::uint64_t steps_ = 0;
   bool in_step_ = false;
-  int waiting_threads_ = 0;
   bool changed_ = false;            // since the last commit
   bool structure_changed_ = false;  // by more than writes to datasets and their growth
   std::vector<std::uint64_t> logical_ids_;
-  std::uint64_t wall_time_ns_ = 0;
   std::exception_ptr failure_;
+
+ private:
+  [[nodiscard]] const std::exception_ptr& first_failure() const {
+    return failure_ ? failure_ : medium_->failure();
+  }
+  [[nodiscard]] bool is_at(const std::string& path, const std::optional<struct stat>& status) const;
+  void open_arena();
+  void close_with_medium();
+  void prepare_to_close() noexcept;
+  void close() noexcept;
+
+  void commit_found_file();
+  void commit_image();
+  void commit_unnumbered(mpi::Call call);
+  void commit(bool flush);
+  void after_flush(bool may_end_step, bool is_due);
+  void forget_changes();
+  void leave_step();
+  void clear_write_flags_of_image();
+  void restore_extents();
+
+  std::unique_ptr<FlushOrder> flush_order_;
+  std::uint64_t file_number_ = 0;
+  int waiting_threads_ = 0;
+  std::uint64_t wall_time_ns_ = 0;
   std::exception_ptr close_failure_;
 };
+
+// These claim the file, and recover it if need be. It is then opened natively on medium(), and start()
+// follows.
+std::shared_ptr<Stream> claim_serial_stream(const Stream::Request& request);
+std::shared_ptr<Stream> claim_rank_stream(const Stream::Request& request, std::shared_ptr<mpi::Team> team);
 
 }  // namespace volstream::connector

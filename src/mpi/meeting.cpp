@@ -41,22 +41,17 @@ void encode_failure(Encoder& out, const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const std::exception& error) {
-    const auto* ours = dynamic_cast<const Error*>(&error);
-    out.fixed(ours != nullptr ? ours->fault() : Fault::kLibrary);
-    out.fixed(ours != nullptr ? ours->error_number() : 0);
-    out.text(error.what());
+    encode_error(out, error);
   }
 }
 
 std::exception_ptr decode_failure(Decoder& in, std::size_t rank) {
   if (in.varint() == 0) return nullptr;
-  const auto fault = in.fixed<Fault>();
-  const auto error_number = in.fixed<int>();
-  const std::string_view text = in.text();
+  const Error error = decode_error(in);
   constexpr std::string_view kOnRank = "on rank ";
-  return std::make_exception_ptr(
-      Error(fault, text.starts_with(kOnRank) ? std::string(text) : concat(kOnRank, rank, ": ", text),
-            error_number));
+  const bool names_rank = std::string_view(error.what()).starts_with(kOnRank);
+  return std::make_exception_ptr(names_rank ? error
+                                            : error.with_message(concat(kOnRank, rank, ": ", error.what())));
 }
 
 Outcome meet(Team& team, Call call, std::exception_ptr failure, Facts facts, std::uint64_t arguments) {
@@ -92,33 +87,20 @@ Outcome meet(Team& team, Call call, std::exception_ptr failure, Facts facts, std
   }
 }
 
-void together(Team& team, const std::function<void()>& work, std::uint64_t arguments) {
-  std::exception_ptr failure;
-  try {
-    work();
-  } catch (const std::exception&) {
-    failure = std::current_exception();
-  }
-  failure = meet(team, Call::kWork, failure, {}, arguments).failure;
-  if (failure) std::rethrow_exception(failure);
+void together(Team& team, const std::function<void()>& work) {
+  rethrow_if(meet(team, Call::kWork, failure_of(work)).failure);
 }
 
-std::pair<ByteSpan, std::exception_ptr> lead(Team& team, const std::function<void(Encoder&)>& work) {
+Bytes lead(Team& team, const std::function<void(Encoder&)>& work) {
   Encoder out;
   if (team.rank == 0) {
     Encoder result;
-    std::exception_ptr failure;
-    try {
-      work(result);
-    } catch (const std::exception&) {
-      failure = std::current_exception();
-    }
-    out.counted(result.bytes());
-    encode_failure(out, failure);
+    encode_failure(out, failure_of([&] { work(result); }));
+    out.raw(result.bytes());
   }
   Decoder in(team.broadcast(out.bytes(), 0));
-  const ByteSpan result = in.counted();
-  return {result, decode_failure(in, 0)};
+  rethrow_if(decode_failure(in, 0));
+  return {in.rest().begin(), in.rest().end()};
 }
 
 }  // namespace volstream::mpi

@@ -35,11 +35,10 @@ Outcome meet(Team& team, Call call, std::exception_ptr failure, Facts facts = {}
              std::uint64_t arguments = 0);
 
 // Each rank runs `work`. If it throws on any, the same is thrown on all.
-void together(Team& team, const std::function<void()>& work, std::uint64_t arguments = 0);
+void together(Team& team, const std::function<void()>& work);
 
-// Only rank 0 runs `work`. Every rank gets what it encoded, valid until the team's next call, and its
-// failure.
-std::pair<ByteSpan, std::exception_ptr> lead(Team& team, const std::function<void(Encoder&)>& work);
+// Only rank 0 runs `work`. Every rank gets what it encoded, or throws what it threw.
+Bytes lead(Team& team, const std::function<void(Encoder&)>& work);
 
 // Empty for none.
 void encode_failure(Encoder& out, const std::exception_ptr& failure);

@@ -15,21 +15,15 @@ constexpr std::uint64_t kLastWordMs = 1000;
 }  // namespace
 
 void encode_failure(Encoder& out, const std::exception& failure) {
-  if (dynamic_cast<const std::bad_alloc*>(&failure) != nullptr)
-    return encode_failure(
-        out, Error(Fault::kSystem, system_message(ENOMEM, "the relay's memory for one client is used up"),
-                   ENOMEM));
-  const auto* error = dynamic_cast<const Error*>(&failure);
-  out.varint(std::uint64_t(error != nullptr ? error->fault() : Fault::kLibrary));
-  out.varint(error != nullptr ? unsigned(error->error_number()) : 0);
-  out.text(failure.what());
+  if (dynamic_cast<const std::bad_alloc*>(&failure) == nullptr) return encode_error(out, failure);
+  const std::string message = system_message(ENOMEM, "the relay's memory for one client is used up");
+  encode_error(out, Error(Fault::kSystem, message, ENOMEM));
 }
 
 void throw_failure(const Frame& frame, const std::string& source) {
   Decoder in(frame.body);
-  const auto fault = Fault(in.at_most(std::uint64_t(Fault::kLibrary)));
-  const auto error_number = int(in.at_most(4095));
-  throw Error(fault, concat(source, ": ", in.text()), error_number);
+  const Error error = decode_error(in);
+  throw error.with_message(concat(source, ": ", error.what()));
 }
 
 Connection::Connection(std::unique_ptr<Link> link, std::uint64_t max_frame_bytes)
