@@ -129,12 +129,12 @@ ArrayFile::Dataset& ArrayFile::create(const std::string& path, hid_t type, Indic
       h5::check(H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER), creating);
     }
   }
-  for (const Filter& filter : filtered ? layout.filters : std::vector<Filter>{}) {
+  for (const h5::Filter& filter : std::span(layout.filters).first(filtered ? layout.filters.size() : 0)) {
     if (H5Zfilter_avail(filter.id) <= 0)
       fail(Fault::kArgument, "HDF5 has no filter ", filter.id, " for '", path, "'; check HDF5_PLUGIN_PATH");
-    h5::check(H5Pset_filter(creation, filter.id, H5Z_FLAG_OPTIONAL, filter.parameters.size(),
-                            filter.parameters.data()),
-              creating);
+    h5::check(
+        H5Pset_filter(creation, filter.id, filter.flags, filter.parameters.size(), filter.parameters.data()),
+        creating);
   }
   h5::check(H5Pset_obj_track_times(creation, false), creating);
   const h5::Id links(H5Pcreate(H5P_LINK_CREATE), creating);

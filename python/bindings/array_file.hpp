@@ -5,7 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "hdf5/space.hpp"
+#include "hdf5/filters.hpp"
 
 namespace volstream::python {
 
@@ -24,15 +24,10 @@ class ArrayFile {
     std::optional<Block> block;  // if `data` is not all of `shape`
   };
 
-  struct Filter {
-    H5Z_filter_t id;
-    std::vector<unsigned> parameters;
-  };
-
   // How a new dataset is stored.
   struct Layout {
     std::vector<h5::Index> chunk;  // chosen if empty
-    std::vector<Filter> filters;
+    std::vector<h5::Filter> filters;
   };
 
   enum class Mode : std::uint8_t { kWrite, kAppend, kExtend };

@@ -13,8 +13,6 @@ nb::object new_array(nb::handle dtype, manifest::Indices shape, const std::byte*
                                       nullptr, const_cast<std::byte*>(data), 0, nullptr));
 }
 
-PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
-
 // Turns elements in HDF5's memory into NumPy's.
 class ObjectFiller {
  public:

@@ -33,6 +33,8 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+inline PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
 // Names in HDF5 are bytes. Those that are not UTF-8 survive the round trip, as file names do.
 inline nb::object to_python(std::string_view text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "surrogateescape"));

@@ -40,7 +40,7 @@ class Reader {
     if (!core_) return last;
     if (origin_.forked()) {
       // It is the parent's, and another thread may have been in the middle of it.
-      (void)new (std::nothrow) std::shared_ptr<Core>(std::move(core_));
+      leak(std::move(core_));
       return last;
     }
     core_->closed = true;

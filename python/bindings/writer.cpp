@@ -186,7 +186,7 @@ class Writer {
            const std::optional<std::vector<FilterArgument>>& filters, const Placement& placement) {
     ArrayFile::Layout layout{.chunk = chunk.value_or(std::vector<h5::Index>{}), .filters = {}};
     for (const auto& [id, parameters] : filters.value_or(std::vector<FilterArgument>{}))
-      layout.filters.push_back({id, parameters});
+      layout.filters.push_back({id, H5Z_FLAG_OPTIONAL, parameters});
     const std::string name = subscriber::normal_path(from_python(path));
     const auto put_mode = static_cast<ArrayFile::Mode>(mode);
     nb::object array = nb::borrow(value);
@@ -211,14 +211,13 @@ class Writer {
     std::shared_ptr<const Form> form;
   };
 
-  static PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
   static bool is_storable(PyArrayObject* array) {
     return PyArray_DESCR(array)->kind != 'U' && PyArray_DESCR(array)->kind != 'T' &&
            PyArray_DESCR(array)->kind != 'V';
   }
 
   void abandon() {
-    (void)new std::optional<ArrayFile>(std::exchange(arrays_, std::nullopt));
+    leak(std::exchange(arrays_, std::nullopt));
     for (auto& [form, type] : types_) type.release();
     file_.release();
     spare_.release();

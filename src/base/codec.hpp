@@ -72,11 +72,13 @@ class Encoder {
   }
 
   void text(std::string_view value) { counted(bytes_of(value)); }
+  void flag(bool value) { varint(value ? 1 : 0); }
 
   void clear() { size_ = 0; }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] ByteSpan bytes() const { return {buffer_.data(), size_}; }
   [[nodiscard]] MutableSpan bytes() { return {buffer_.data(), size_}; }
+  [[nodiscard]] Bytes copy() const { return {buffer_.data(), buffer_.data() + size_}; }
 
  private:
   std::byte* room(std::size_t length) {
@@ -108,6 +110,8 @@ class Decoder {
     if (value > limit) malformed();
     return value;
   }
+
+  bool flag() { return at_most(1) == 1; }
 
   // The length of a list whose items each take at least a byte.
   std::size_t count() { return at_most(rest_.size()); }

@@ -104,4 +104,9 @@ std::uint64_t random_id() {
   return id;
 }
 
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
 }  // namespace volstream

@@ -61,4 +61,7 @@ std::thread start_quiet_thread(std::function<void()> body);
 
 std::uint64_t random_id();
 
+// Empty if it is not set.
+std::string environment_variable(const char* name);
+
 }  // namespace volstream

@@ -14,8 +14,8 @@ constexpr std::uint64_t kLockPatienceMs = 1000;
 
 // `h5stream run` names a file here, and recovers what is listed in it if the program dies.
 void tell_supervisor(const std::string& path) {
-  const char* list = std::getenv("VOL_STREAM_RUN_LIST");  // NOLINT(concurrency-mt-unsafe)
-  const Fd fd(list != nullptr ? ::open(list, O_WRONLY | O_APPEND | O_CLOEXEC) : -1);
+  const std::string list = environment_variable("VOL_STREAM_RUN_LIST");
+  const Fd fd(list.empty() ? -1 : ::open(list.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   if (fd && ::write(fd.get(), path.c_str(), path.size() + 1) < 0)
     warn("'", path, "' will not be recovered if this program dies");
 }

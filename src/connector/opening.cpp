@@ -5,17 +5,14 @@
 #include "connector/plan.hpp"
 #include "driver/driver.hpp"
 #include "driver/superblock.hpp"
-#include "store/identity.hpp"
 
 namespace volstream::connector {
 namespace {
 
 // HDF5 says only that a marked file is truncated.
 void explain_mark(const std::string& path) {
-  std::unique_ptr<store::File> file;
   try {
-    file = store::posix_file_system().open(path, store::Access::kRead, nullptr);
-    if (file) store::refuse_if_marked(*file, path, driver::superblock_mark());
+    driver::open_unmarked(path);
   } catch (const Error& error) {
     if (error.fault() != Fault::kDamaged) return;
     H5Eclear2(H5E_DEFAULT);

@@ -7,7 +7,6 @@
 #include "driver/sharing.hpp"
 #include "driver/superblock.hpp"
 #include "remote/remote_file.hpp"
-#include "store/identity.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -22,8 +21,7 @@ enum class Locking : std::uint8_t { kOff, kBestEffort, kRequired };
 
 // HDF5 has already applied HDF5_USE_FILE_LOCKING to the default list, but lets it override any other too.
 Locking locking_of(hid_t access) {
-  const char* variable = std::getenv("HDF5_USE_FILE_LOCKING");  // NOLINT(concurrency-mt-unsafe)
-  const std::string_view value = variable != nullptr ? variable : "";
+  const std::string value = environment_variable("HDF5_USE_FILE_LOCKING");
   if (value == "FALSE" || value == "0") return Locking::kOff;
   if (value == "TRUE" || value == "1") return Locking::kRequired;
   if (value == "BEST_EFFORT") return Locking::kBestEffort;
@@ -124,10 +122,7 @@ Plan plan_stored_reader(const OpenFile::Recipe& recipe, const Settings& settings
     if (plan.medium && settings.rules.enabled) driver::offer(plan.medium);
   }
   // The mark does not keep a SWMR reader out, and with no journal this one would see parts of steps.
-  if (!plan.medium && (recipe.flags & H5F_ACC_SWMR_READ) != 0) {
-    if (const auto file = store::posix_file_system().open(recipe.path, Access::kRead, nullptr))
-      store::refuse_if_marked(*file, recipe.path, driver::superblock_mark());
-  }
+  if (!plan.medium && (recipe.flags & H5F_ACC_SWMR_READ) != 0) driver::open_unmarked(recipe.path);
   if (!plan.medium)
     plan.medium = std::dynamic_pointer_cast<driver::PlainMedium>(driver::find_offered(recipe.name, false));
   if (!plan.medium) plan.medium = open_plainly(recipe, Access::kRead);
@@ -189,10 +184,10 @@ Plan plan_ranks_reader(const OpenFile::Recipe& recipe) {
   mpi::Team& team = *recipe.team;
   const Bytes answer = mpi::lead(team, [&](Encoder& out) {
     const auto writer = arena::find_started_writer(recipe.path);
-    out.fixed(writer && !writer->stored);
+    out.flag(writer && !writer->stored);
   });
   Plan plan;
-  if (const bool has_no_file = Decoder(answer).fixed<bool>(); has_no_file) {
+  if (const bool has_no_file = Decoder(answer).flag(); has_no_file) {
     mpi::together(team, [&] { plan = plan_stream_only_reader(recipe); });
     return plan;
   }

@@ -15,8 +15,8 @@ constexpr std::uint64_t kDefaultHistoryBytes = std::uint64_t{2} << 30U;
 constexpr std::uint64_t kMaxArenaBytes = std::uint64_t{1} << 40U;
 
 std::optional<std::string> text_setting(const char* field, const char* variable) {
-  const char* value = field != nullptr ? field : std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+  const std::string value = field != nullptr ? field : environment_variable(variable);
+  return value.empty() ? std::nullopt : std::optional(value);
 }
 
 // The index in `names`, whose first is the default. A field counts from 1.
@@ -49,7 +49,7 @@ std::optional<std::uint64_t> bytes_setting(std::uint64_t field, const char* vari
 }
 
 bool environment_names_connector() {
-  const std::string stack = text_setting(nullptr, "HDF5_VOL_CONNECTOR").value_or("");
+  const std::string stack = environment_variable("HDF5_VOL_CONNECTOR");
   std::istringstream words(stack);
   std::string name;
   words >> name;

@@ -104,6 +104,12 @@ store::Options store_options() {
   return options;
 }
 
+std::unique_ptr<store::File> open_unmarked(const std::string& path) {
+  auto file = store::posix_file_system().open(path, store::Access::kRead, nullptr);
+  if (file) store::refuse_if_marked(*file, path, superblock_mark());
+  return file;
+}
+
 std::optional<store::Header> closed_superblock(const store::ReadFunction& read, std::uint64_t size) {
   auto header = store::read_header(read, size, superblock_mark());
   const auto layout = header ? layout_of(header->bytes) : std::nullopt;

@@ -12,6 +12,9 @@ const store::Mark& superblock_mark();
 // The store's options for an HDF5 file.
 store::Options store_options();
 
+// For reading a file as it is. Null if there is none. Throws, with the way out, if it has a mark.
+std::unique_ptr<store::File> open_unmarked(const std::string& path);
+
 // The superblock with its flags as a clean close leaves them. Nothing if the file has none.
 std::optional<store::Header> closed_superblock(const store::ReadFunction& read, std::uint64_t size);
 

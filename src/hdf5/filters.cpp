@@ -53,7 +53,7 @@ Bytes encode_filters(std::span<const Filter> filters) {
     out.varint(filter.parameters.size());
     for (const unsigned parameter : filter.parameters) out.varint(parameter);
   }
-  return {out.bytes().begin(), out.bytes().end()};
+  return out.copy();
 }
 
 Bytes encode_filters(hid_t creation) {

@@ -163,4 +163,10 @@ Id native_file_access() {
   return access;
 }
 
+Id lockless_file_access() {
+  Id access = native_file_access();
+  check(H5Pset_file_locking(access, false, true), "cannot turn off file locking");
+  return access;
+}
+
 }  // namespace volstream::h5

@@ -128,5 +128,7 @@ class FreshContext {
 
 // An access list for the native connector. Left to the default, a file of our own could recurse into ours.
 Id native_file_access();
+// The same with no lock on the file, which would keep a writer from opening it.
+Id lockless_file_access();
 
 }  // namespace volstream::h5

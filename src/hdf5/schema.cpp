@@ -120,8 +120,8 @@ void encode_schema(Encoder& out, const Schema& schema,
   out.varint(schema.size());
   for (const auto& [path, entry] : schema) {
     out.text(path);
-    out.varint(entry.is_attribute ? 1 : 0);
-    out.varint(entry.extent.is_null ? 1 : 0);
+    out.flag(entry.is_attribute);
+    out.flag(entry.extent.is_null);
     out.varint(entry.extent.dims.size());
     for (std::size_t axis = 0; axis < entry.extent.dims.size(); ++axis) {
       out.varint(entry.extent.dims[axis]);
@@ -135,8 +135,8 @@ Schema decode_schema(Decoder& in, const std::function<TypePointer()>& decode_typ
   Schema schema;
   for (std::size_t left = in.count(); left > 0; --left) {
     Entry& entry = schema[std::string(in.text())];
-    entry.is_attribute = in.at_most(1) == 1;
-    entry.extent.is_null = in.at_most(1) == 1;
+    entry.is_attribute = in.flag();
+    entry.extent.is_null = in.flag();
     for (std::size_t axes = in.at_most(manifest::kMaxRank); axes > 0; --axes) {
       entry.extent.dims.push_back(in.varint());
       entry.extent.max_dims.push_back(in.varint());

@@ -72,21 +72,18 @@ Id selection_in_transfer_list(hid_t transfer, const Extent& extent) {
     for (std::size_t axis = 0; axis < rank; ++axis)
       count[axis] = std::min(chunk[axis], extent.dims[axis] - origin[axis]);
     const Region box = buffer.box(origin, count);
-    std::string marks(box.elements(), '\0');
-    read_region(dataset, H5T_NATIVE_UINT8, 1, box, reinterpret_cast<std::byte*>(marks.data()));
-    std::string_view rest = marks;
+    Bytes marks(box.elements());
+    read_region(dataset, H5T_NATIVE_UINT8, 1, box, marks.data());
+    Decoder rows(marks);
     box.for_each_run([&](Indices coordinates, Index length) {
-      const std::string_view row = rest.substr(0, length);
-      rest.remove_prefix(length);
       std::vector<Index> start(coordinates.begin(), coordinates.end());
       std::vector<Index> size_of_run(rank, 1);
-      for (std::size_t first = row.find('\0'); first != std::string_view::npos;
-           first = row.find('\0', first + size_of_run.back())) {
-        start.back() = coordinates.back() + first;
-        size_of_run.back() = std::min(row.find('\1', first), row.size()) - first;
+      manifest::for_each_unmarked(rows.raw(length), [&](Range run) {
+        start.back() = coordinates.back() + run.begin;
+        size_of_run.back() = run.size();
         check(H5Sselect_hyperslab(space, H5S_SELECT_OR, start.data(), nullptr, size_of_run.data(), nullptr),
               kFinding);
-      }
+      });
     });
   }
   return space;

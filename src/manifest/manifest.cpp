@@ -41,7 +41,7 @@ void Manifest::decode(Decoder& in, std::pmr::memory_resource& memory) {
   decode_heading(in, memory);
   variables.resize(in.count());
   for (Variable& variable : variables) {
-    variable.is_attribute = in.at_most(1) == 1;
+    variable.is_attribute = in.flag();
     const auto paths = allocate<std::string_view>(memory, in.count());
     for (std::string_view& path : paths) std::construct_at(&path, in.text());
     variable.paths = paths;
@@ -77,20 +77,30 @@ void Manifest::decode_descriptor(ByteSpan bytes, std::pmr::memory_resource& memo
   }
 }
 
+Heading heading_of(ByteSpan manifest) {
+  std::pmr::monotonic_buffer_resource memory;
+  Manifest heading;
+  Decoder in(manifest);
+  heading.decode_heading(in, memory);
+  return {.reshaped = heading.reshaped,
+          .is_whole_file = heading.is_whole_file,
+          .wall_time_ns = heading.wall_time_ns};
+}
+
 Bytes encode_whole_file(std::uint64_t wall_time_ns) {
   Encoder out;
   out.varint(kWholeFile);
   out.fixed(wall_time_ns);
   for (int list = 0; list < 3; ++list) out.varint(0);  // no logical ids, variables or writes
-  return {out.bytes().begin(), out.bytes().end()};
+  return out.copy();
 }
 
 Bytes encode_names(bool is_attribute, std::span<const std::string> paths) {
   Encoder out;
-  out.varint(is_attribute ? 1 : 0);
+  out.flag(is_attribute);
   out.varint(paths.size());
   for (const std::string& path : paths) out.text(path);
-  return {out.bytes().begin(), out.bytes().end()};
+  return out.copy();
 }
 
 void Builder::drop_payloads(const std::set<std::size_t>& variables, std::span<const std::size_t> ranks) {

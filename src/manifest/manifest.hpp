@@ -87,6 +87,13 @@ struct Manifest {
   void decode_descriptor(ByteSpan bytes, std::pmr::memory_resource& memory);
 };
 
+struct Heading {
+  bool reshaped = false;
+  bool is_whole_file = false;
+  std::uint64_t wall_time_ns = 0;
+};
+Heading heading_of(ByteSpan manifest);
+
 Bytes encode_whole_file(std::uint64_t wall_time_ns);
 
 // The part of a variable's encoding that comes before its dims, which rarely changes.

@@ -86,6 +86,17 @@ inline bool next_position(std::span<Index> position, Indices count) {
   return false;
 }
 
+// Calls `visit(range)` for each run of zeros in bytes that are 0 or 1.
+template <class Visit>
+void for_each_unmarked(ByteSpan bytes, Visit visit) {
+  const std::string_view marks = text_of(bytes);
+  for (std::size_t first = marks.find('\0'); first != std::string_view::npos;) {
+    const std::size_t end = std::min(marks.find('\1', first), marks.size());
+    visit(Range{first, end});
+    first = marks.find('\0', end);
+  }
+}
+
 inline Index flat_index(Indices coordinates, Indices dims) {
   Index index = 0;
   for (std::size_t axis = 0; axis < dims.size(); ++axis) index = index * dims[axis] + coordinates[axis];

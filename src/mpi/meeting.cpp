@@ -36,7 +36,7 @@ std::exception_ptr disagreement(const Parts&... parts) {
 }  // namespace
 
 void encode_failure(Encoder& out, const std::exception_ptr& failure) {
-  out.varint(failure ? 1 : 0);
+  out.flag(failure != nullptr);
   if (!failure) return;
   try {
     std::rethrow_exception(failure);
@@ -46,7 +46,7 @@ void encode_failure(Encoder& out, const std::exception_ptr& failure) {
 }
 
 std::exception_ptr decode_failure(Decoder& in, std::size_t rank) {
-  if (in.varint() == 0) return nullptr;
+  if (!in.flag()) return nullptr;
   const Error error = decode_error(in);
   constexpr std::string_view kOnRank = "on rank ";
   const bool names_rank = std::string_view(error.what()).starts_with(kOnRank);

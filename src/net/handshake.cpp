@@ -106,7 +106,7 @@ std::unique_ptr<Connection> say_hello(Handshake& handshake, const Address& relay
   auto fabric =
       relay.provider().empty() ? nullptr : fabric_module().open(relay.provider(), handshake.own_host());
   Encoder hello;
-  hello.varint(relay.scheme == "tls" ? 1 : 0);
+  hello.flag(relay.scheme == "tls");
   hello.text(handshake.route(true));
   hello.text(relay.provider());
   hello.counted(fabric ? fabric->address() : Bytes{});
@@ -114,7 +114,7 @@ std::unique_ptr<Connection> say_hello(Handshake& handshake, const Address& relay
   const Frame answer = handshake.receive();
   if (answer.verb == Verb::kFailure) throw_failure(answer, concat("'", relay.text(), "'"));
   Decoder in(answer.body);
-  const bool encrypts = in.at_most(1) == 1;
+  const bool encrypts = in.flag();
   if (answer.verb != Verb::kAnswer || (relay.scheme == "tls" && !encrypts)) Decoder::malformed();
   return handshake.finish(true, encrypts, std::move(fabric), in.counted());
 }
@@ -154,7 +154,7 @@ Bytes encode_greeting(const std::string& reason) {
   Encoder out;
   out.fixed(Greeting{.refusal_bytes = std::uint32_t(reason.size())});
   out.raw(bytes_of(reason));
-  return {out.bytes().begin(), out.bytes().end()};
+  return out.copy();
 }
 
 Admission admit(Fd socket, const Address& relay, std::span<const std::string> tokens, int stop) {
@@ -164,7 +164,7 @@ Admission admit(Fd socket, const Address& relay, std::span<const std::string> to
   const Frame hello = handshake.receive();
   if (hello.verb != Verb::kHello) Decoder::malformed();
   Decoder in(hello.body);
-  const bool is_demanded = in.at_most(1) == 1 || relay.scheme == "tls";
+  const bool is_demanded = in.flag() || relay.scheme == "tls";
   // A forwarder may cross a network, or be another user's and take the session over once it is in the clear.
   const bool is_private = in.text() == handshake.route(false) && is_loopback(handshake.peer_host());
   const bool encrypts = is_demanded || (!is_private && encrypts_beyond_loopback());
@@ -180,7 +180,7 @@ Admission admit(Fd socket, const Address& relay, std::span<const std::string> to
     handshake.send(Verb::kFailure, answer);
     throw;
   }
-  answer.varint(encrypts ? 1 : 0);
+  answer.flag(encrypts);
   answer.counted(fabric ? fabric->address() : Bytes{});
   handshake.send(Verb::kAnswer, answer);
   return {handshake.finish(false, encrypts, std::move(fabric), in.counted()), token};

@@ -20,11 +20,6 @@ constexpr std::size_t kMinTokenBytes = 32;
 constexpr std::size_t kMaxTokenBytes = 1024;
 constexpr std::uint64_t kDefaultReconnectSeconds = 60;
 
-std::string setting(const char* variable) {
-  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr ? value : "";
-}
-
 std::string checked(std::string_view text, const std::string& source) {
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
@@ -48,24 +43,24 @@ std::string read_token(const std::string& path, bool must_be_private) {
 }
 
 fs::path token_folder() {
-  if (const std::string folder = setting("XDG_CONFIG_HOME"); !folder.empty())
+  if (const std::string folder = environment_variable("XDG_CONFIG_HOME"); !folder.empty())
     return fs::path(folder) / "vol-stream";
-  if (setting("HOME").empty())
+  if (environment_variable("HOME").empty())
     fail(Fault::kArgument, "there is no folder for tokens; set HOME or VOL_STREAM_TOKEN");
-  return fs::path(setting("HOME")) / ".config/vol-stream";
+  return fs::path(environment_variable("HOME")) / ".config/vol-stream";
 }
 
 }  // namespace
 
 bool encrypts_beyond_loopback() {
-  const std::string value = setting("VOL_STREAM_ENCRYPT");
+  const std::string value = environment_variable("VOL_STREAM_ENCRYPT");
   if (!value.empty() && value != "on" && value != "off")
     fail(Fault::kArgument, "VOL_STREAM_ENCRYPT is '", value, "'; the valid values are on, off");
   return value != "off";
 }
 
 std::uint64_t reconnect_ms() {
-  const std::string value = setting("VOL_STREAM_RECONNECT_SECONDS");
+  const std::string value = environment_variable("VOL_STREAM_RECONNECT_SECONDS");
   std::uint32_t seconds = kDefaultReconnectSeconds;
   const auto [rest, error] = std::from_chars(value.data(), value.data() + value.size(), seconds);
   if (!value.empty() && (error != std::errc{} || *rest != '\0'))
@@ -98,12 +93,13 @@ std::string token_in(const std::string& path) {
 }
 
 std::string own_token_path() {
-  return setting("VOL_STREAM_TOKEN").empty() ? token_folder() / "own.token" : "";
+  return environment_variable("VOL_STREAM_TOKEN").empty() ? token_folder() / "own.token" : "";
 }
 
 std::string own_token() {
   const std::string path = own_token_path();
-  return path.empty() ? checked(setting("VOL_STREAM_TOKEN"), "VOL_STREAM_TOKEN") : token_in(path);
+  return path.empty() ? checked(environment_variable("VOL_STREAM_TOKEN"), "VOL_STREAM_TOKEN")
+                      : token_in(path);
 }
 
 std::vector<std::string> known_tokens() {

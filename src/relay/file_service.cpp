@@ -50,9 +50,8 @@ FileService::FileService(const std::optional<std::string>& path) : path_(path.va
     for (auto* other : {&listed_, &read_}) (*other = newest_->sibling())->seek_checkpoint();
     return;
   }
-  plain_ = store::posix_file_system().open(path_, store::Access::kRead, nullptr);
+  plain_ = driver::open_unmarked(path_);
   if (!plain_) return;
-  store::refuse_if_marked(*plain_, path_, driver::superblock_mark());
   if (!store::read_header(*plain_, driver::superblock_mark()))
     fail(Fault::kArgument, "it is not an HDF5 file");
   // A writer that has it already is respected, but this must not keep one out.
@@ -97,7 +96,7 @@ void FileService::list(Decoder& in, Encoder& answer) {
   const store::Commit* commit = &place;
   for (std::uint64_t left = in.at_most(remote::kMaxListedCommits); commit != nullptr; --left) {
     version_of(*listed_).encode(answer);
-    answer.varint(commit->is_step ? 1 : 0);
+    answer.flag(commit->is_step);
     answer.counted(commit->manifest);
     commit = left > 0 && answer.size() < kMaxListingBytes ? listed_->next() : nullptr;
   }

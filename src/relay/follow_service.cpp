@@ -57,7 +57,7 @@ void FollowService::arrange(Decoder& in, Encoder& answer) {
   const std::string group(in.text());
   if (!group.empty() && !subscriber_->has_joined()) subscriber_->join_group(group);
   subscriber_->set_thread(in.fixed<std::uint64_t>());
-  const auto place = in.at_most(1) == 1 ? std::optional(remote::decode_place(in)) : std::nullopt;
+  const auto place = in.flag() ? std::optional(remote::decode_place(in)) : std::nullopt;
   // First, so that it has gone back even if the rest is refused.
   if (place && subscriber_->has_joined()) subscriber_->resume(place, {});
   const auto from_step = remote::decode_optional(in);
@@ -100,7 +100,7 @@ bool FollowService::lose_client() {
 void FollowService::hear(Verb verb, Decoder& in) {
   if (verb == Verb::kAsk) {
     subscriber_->set_thread(in.fixed<std::uint64_t>());
-    only_looks_ = in.at_most(1) == 1;
+    only_looks_ = in.flag();
     is_asked_ = true;
     sent_in_run_ = 0;
   } else if (verb == Verb::kPoll) {
@@ -178,7 +178,7 @@ void FollowService::end_run(net::Connection& connection, bool found_none) {
          {std::uint64_t(subscriber_->state()), subscriber_->place().step, subscriber_->missed()})
       out.varint(value);
   } else {
-    out.varint(found_none ? 1 : 0);
+    out.flag(found_none);
   }
   connection.queue(subscriber_->ended() ? Verb::kEnd : Verb::kIdle, out.bytes());
   is_asked_ = is_polled_ = false;

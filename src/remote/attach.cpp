@@ -72,7 +72,7 @@ std::unique_ptr<Subscriber> attach(const std::string& path, subscriber::Options 
   auto local = std::make_unique<subscriber::LocalSubscriber>(path, std::move(options));
   for (;;) {
     const bool attached = local->attach(deadline.or_at(Deadline::after_ms(kLookMs)));
-    const auto writer = arena::find_writer(local->path());
+    const std::optional<arena::Address>& writer = local->writer();
     if (auto hosts = writer ? attach_to_hosts(local->path(), *writer, local->options()) : nullptr)
       return hosts;
     if (attached && local->hears_writer()) return local;

@@ -63,10 +63,8 @@ Client::~Client() {
     return;
   }
   // Their threads are the parent's, and so is the session.
-  // NOLINTBEGIN(bugprone-unused-return-value)
-  (void)new (std::nothrow) std::shared_ptr<net::Connection>(std::move(connection_));
-  (void)dialing_.release();
-  // NOLINTEND(bugprone-unused-return-value)
+  leak(std::move(connection_));
+  leak(std::move(dialing_));
 }
 
 void Client::hang_up() {

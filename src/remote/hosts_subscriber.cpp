@@ -42,10 +42,7 @@ std::uint64_t HostsSubscriber::subscribe(std::vector<subscriber::Subscription> s
   for (Host& host : others_) first = std::max(first, host.subscriber->subscribe(subscriptions, from_step));
   const std::uint64_t leads_first = lead().subscribe(subscriptions, from_step);
   first = is_stored_ ? leads_first : std::max(first, leads_first);
-  for (subscriber::Subscription& subscription : subscriptions) {
-    subscription.from_step = first;
-    subscriptions_.add(std::move(subscription));
-  }
+  subscriptions_.add(std::move(subscriptions), first);
   if (from_step) {
     subscriptions_.apply_from_start();
     step_.reset();

@@ -13,29 +13,29 @@ std::optional<std::uint64_t> decode_optional(Decoder& in) {
 void encode_options(Encoder& out, const subscriber::Options& options) {
   for (const bool flag :
        {options.acknowledge, options.latest, options.reopen, options.only_listens, options.from_first})
-    out.varint(flag ? 1 : 0);
+    out.flag(flag);
   out.varint(options.shard);
   out.varint(options.shards);
   encode_optional(out, options.listening_since);
   out.varint(options.ranks.size());
-  for (const bool is_wanted : options.ranks) out.varint(is_wanted ? 1 : 0);
+  for (const bool is_wanted : options.ranks) out.flag(is_wanted);
 }
 
 subscriber::Options decode_options(Decoder& in) {
   subscriber::Options options;
   for (bool* flag :
        {&options.acknowledge, &options.latest, &options.reopen, &options.only_listens, &options.from_first})
-    *flag = in.at_most(1) == 1;
+    *flag = in.flag();
   options.shard = in.varint();
   options.shards = in.varint();
   options.listening_since = decode_optional(in);
-  for (std::size_t left = in.count(); left > 0; --left) options.ranks.push_back(in.at_most(1) == 1);
+  for (std::size_t left = in.count(); left > 0; --left) options.ranks.push_back(in.flag());
   return options;
 }
 
 void encode_job(Encoder& out, const std::optional<arena::Address>& writer) {
   if (!writer || writer->relays.size() < 2) return;
-  out.varint(writer->stored ? 1 : 0);
+  out.flag(writer->stored);
   out.varint(writer->relays.size());
   for (const std::string& relay : writer->relays) out.text(relay);
   for (const arena::Address::Rank& rank : writer->ranks) out.varint(rank.host);
@@ -43,7 +43,7 @@ void encode_job(Encoder& out, const std::optional<arena::Address>& writer) {
 
 std::optional<arena::Address> decode_job(Decoder& in) {
   if (in.rest().empty()) return std::nullopt;
-  arena::Address job{.stored = in.at_most(1) == 1};
+  arena::Address job{.stored = in.flag()};
   for (std::size_t left = in.at_most(store::kMaxLane); left > 0; --left) job.relays.emplace_back(in.text());
   if (job.relays.size() < 2 || in.rest().size() > 3 * store::kMaxLane) Decoder::malformed();
   while (!in.rest().empty()) job.ranks.push_back({.host = in.at_most(job.relays.size() - 1), .socket = {}});
@@ -54,7 +54,7 @@ void encode_place(Encoder& out, const Place& place) {
   out.fixed(place.stream);
   out.varint(place.step);
   out.varint(place.missed);
-  out.varint(place.has_delivered ? 1 : 0);
+  out.flag(place.has_delivered);
   encode_optional(out, place.unfinished);
 }
 
@@ -62,7 +62,7 @@ Place decode_place(Decoder& in) {
   return {.stream = in.fixed<std::uint64_t>(),
           .step = decode_step_number(in),
           .missed = decode_step_number(in),
-          .has_delivered = in.at_most(1) == 1,
+          .has_delivered = in.flag(),
           .unfinished = decode_optional(in)};
 }
 

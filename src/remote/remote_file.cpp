@@ -61,8 +61,7 @@ class FileSession {
     const Frame answer = client.request(Verb::kCommits, out);
     std::vector<Listed> decoded;
     for (Decoder in(answer.body); decoded.empty() || !in.rest().empty();)
-      decoded.push_back(
-          {.version = Version::decode(in), .is_step = in.at_most(1) == 1, .manifest = in.counted()});
+      decoded.push_back({.version = Version::decode(in), .is_step = in.flag(), .manifest = in.counted()});
     if (commits && decoded.front().version.commits != commits) Decoder::malformed();
     listed = std::move(decoded);
     listing = answer.owner;

@@ -98,7 +98,7 @@ std::uint64_t RemoteSubscriber::arrange(Arrangement arrangement, ByteSpan subscr
   out.varint(std::uint64_t(arrangement));
   out.text(options_.group);
   out.fixed(subscriber::this_thread_id());
-  out.varint(joined_ ? 1 : 0);
+  out.flag(joined_);
   if (joined_) encode_place(out, place_);
   encode_optional(out, from_step);
   out.raw(subscriptions);
@@ -146,10 +146,7 @@ std::uint64_t RemoteSubscriber::subscribe(std::vector<Subscription> subscription
   for (const Subscription& subscription : subscriptions) h5::check_filters(subscription.filters);
   const std::uint64_t first = arrange(Arrangement::kSubscribe, added.list(subscriptions).bytes(), from_step);
   held_.add(std::move(added));
-  for (Subscription& subscription : subscriptions) {
-    subscription.from_step = first;
-    subscriptions_.add(std::move(subscription));
-  }
+  subscriptions_.add(std::move(subscriptions), first);
   if (from_step) {
     subscriptions_.apply_from_start();
     ended_ = false;
@@ -250,7 +247,7 @@ bool RemoteSubscriber::take_signals(bool& is_answered) {
       take_end(in);
       break;
     }
-    is_answered = in.at_most(1) == 1;
+    is_answered = in.flag();
   }
   return false;
 }
@@ -277,7 +274,7 @@ bool RemoteSubscriber::exchange_frames(const Deadline& deadline, bool only_looks
     if (!has_asked_) {
       Encoder out;
       out.fixed(subscriber::this_thread_id());
-      out.varint(only_looks ? 1 : 0);
+      out.flag(only_looks);
       connection.queue(Verb::kAsk, out.bytes());
       has_asked_ = true;
       is_finishing_ = !only_looks;

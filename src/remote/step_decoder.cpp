@@ -31,7 +31,7 @@ StepNote StepDecoder::decode(ByteSpan body, subscriber::Step& step) {
   payloads_ = body.subspan(std::min(arena::round_up(described, kPayloadAlignment), body.size()));
   payload_bytes_ = unpacked_bytes_ = 0;
   in.raw(sizeof described);
-  const bool wants_confirmation = in.at_most(1) == 1;
+  const bool wants_confirmation = in.flag();
   step.number = decode_step_number(in);
   step.missed = decode_step_number(in);
   const StepNote note{.next_step = decode_step_number(in), .wants_confirmation = wants_confirmation};
@@ -51,8 +51,7 @@ void StepDecoder::decode_item(Decoder& in, subscriber::Step& step) {
   const std::size_t index = reference / 2;
   if (index >= paths_.size() + reference % 2) Decoder::malformed();
   if (reference % 2 == 1) {
-    Path path{
-        .name = std::string(in.text()), .is_attribute = in.at_most(1) == 1, .stored = types_.decode(in)};
+    Path path{.name = std::string(in.text()), .is_attribute = in.flag(), .stored = types_.decode(in)};
     (index < paths_.size() ? paths_[index] : paths_.emplace_back()) = std::move(path);
   }
   const Path& path = paths_[index];
@@ -76,7 +75,7 @@ void StepDecoder::decode_piece(Decoder& in, subscriber::Step& step) {
   if (!selected) Decoder::malformed();
   if (form == PieceForm::kChunk) {
     subscriber::FilteredChunk chunk{
-        .region = piece.region, .filters = in.counted(), .filters_are_set_up = in.at_most(1) == 1};
+        .region = piece.region, .filters = in.counted(), .filters_are_set_up = in.flag()};
     chunk.bytes = take_filtered(in, chunk.filter_mask);
     const std::byte* values = subscriber::decode(chunk, channel, codecs_, step.memory);
     return subscriber::add_piece(step, index,

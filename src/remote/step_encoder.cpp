@@ -57,7 +57,7 @@ void StepEncoder::encode_path(const subscriber::ChannelPointer& channel) {
   out_.varint(2 * entry->second + (is_new ? 1 : 0));
   if (!is_new) return;
   out_.text(channel->path);
-  out_.varint(channel->is_attribute ? 1 : 0);
+  out_.flag(channel->is_attribute);
   types_.encode(out_, channel->stored);
 }
 
@@ -73,7 +73,7 @@ void StepEncoder::encode_piece(subscriber::Step& step, const Piece& piece) {
   if (form == PieceForm::kChunk) {
     piece.chunk->region.encode(out_);
     out_.counted(piece.chunk->filters);
-    out_.varint(piece.chunk->filters_are_set_up ? 1 : 0);
+    out_.flag(piece.chunk->filters_are_set_up);
     return add_filtered(piece.chunk->filter_mask, piece.chunk->bytes);
   }
   piece.region.encode(out_);
@@ -89,12 +89,10 @@ void StepEncoder::encode_piece(subscriber::Step& step, const Piece& piece) {
 
 ByteSpan StepEncoder::encode_matches(const Piece& piece, std::size_t element_size,
                                      subscriber::StepMemory& memory) {
-  const std::string_view marks = text_of({piece.mismatches, piece.region.elements()});
   matches_.clear();
   std::size_t count = 0;
-  for (std::size_t first = marks.find('\0'); first != std::string_view::npos;
-       first = marks.find('\0', matches_.back().end))
-    count += matches_.emplace_back(Range{first, std::min(marks.find('\1', first), marks.size())}).size();
+  manifest::for_each_unmarked({piece.mismatches, piece.region.elements()},
+                              [&](Range run) { count += matches_.emplace_back(run).size(); });
   out_.varint(matches_.size());
   const MutableSpan values = memory.bytes(count * element_size);
   std::byte* out = values.data();

@@ -39,7 +39,7 @@ void encode_subscription(Encoder& out, const Subscription& subscription, TypeCod
   out.text(subscription.pattern);
   subscription.selection.encode(out);
   out.counted(subscription.filters);
-  out.varint(subscription.type ? 1 : 0);
+  out.flag(subscription.type != nullptr);
   if (subscription.type) types.encode(out, subscription.type);
   out.varint(subscription.predicate ? 1 + std::uint64_t(subscription.predicate->op) : 0);
   if (subscription.predicate) encode_value(out, subscription.predicate->value);
@@ -56,7 +56,7 @@ std::vector<Subscription> decode_subscriptions(Decoder& in, TypeCodec& types) {
     subscription.selection = subscriber::Selection::decode(in);
     const ByteSpan filters = in.counted();
     subscription.filters.assign(filters.begin(), filters.end());
-    if (in.at_most(1) == 1) subscription.type = types.decode(in);
+    if (in.flag()) subscription.type = types.decode(in);
     if (const std::uint64_t op = in.at_most(1 + std::uint64_t(Predicate::Op::kNotEqual)); op > 0)
       subscription.predicate = {.op = Predicate::Op(op - 1), .value = decode_value(in)};
   }
@@ -67,7 +67,7 @@ EncodedSubscriptions::EncodedSubscriptions(std::span<const Subscription> subscri
   for (Encoder out; const Subscription& subscription : subscriptions) {
     out.clear();
     encode_subscription(out, subscription, types);
-    put(subscription.pattern, {out.bytes().begin(), out.bytes().end()});
+    put(subscription.pattern, out.copy());
   }
 }
 

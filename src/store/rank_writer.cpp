@@ -59,15 +59,14 @@ void RankWriter::hear(ByteSpan news) {
   if (in.varint() == 1) {
     state_.decode_shape(in);
   } else {
-    state_.size = in.varint();
-    state_.holes.insert({state_.high_water, state_.size});
-    state_.high_water = std::max(state_.high_water, state_.size);
+    Commit commit{.size = in.varint()};
     Range filled;
     for (std::size_t left = in.count(); left > 0; --left) {
       filled.begin = filled.end + in.varint();
       filled.end = filled.begin + in.varint();
-      state_.holes.erase(filled);
+      commit.extents.direct.push_back({.range = filled, .checksum = 0});
     }
+    state_.apply(commit, {});
   }
   snapshot_is_current_ = false;
   size_ = state_.size;

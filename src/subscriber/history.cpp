@@ -2,7 +2,6 @@
 
 #include "driver/sharing.hpp"
 #include "driver/superblock.hpp"
-#include "store/identity.hpp"
 #include "subscriber/replay.hpp"
 
 namespace volstream::subscriber {
@@ -56,8 +55,7 @@ class PlainFile final : public History {
     if (!file) fail_system(ENOENT, "unable to open file: name = '", path, "'");
     file->lock_as_hdf5(false);
     file->unlock_as_hdf5();
-    const h5::Id access = h5::native_file_access();
-    h5::check(H5Pset_file_locking(access, false, true), "cannot turn off file locking");
+    const h5::Id access = h5::lockless_file_access();
     // It is not offered, so it shares no open file's state.
     const auto medium = std::make_shared<driver::PlainMedium>(std::move(file));
     driver::use_medium(access, path, medium);
@@ -85,9 +83,8 @@ std::unique_ptr<History> History::open(const std::string& path, h5::TypeCache& t
           store::Snapshot::open(path, driver::store_options(), store::Snapshot::Identity::kThorough)) {
     return std::make_unique<Replay>(std::move(snapshot), types);
   }
-  auto file = store::posix_file_system().open(path, store::Access::kRead, nullptr);
+  auto file = driver::open_unmarked(path);
   if (!file) return nullptr;
-  store::refuse_if_marked(*file, path, driver::superblock_mark());
   const h5::Quiet quiet;
   return std::make_unique<PlainFile>(path, std::move(file), types);
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "subscriber/group.hpp"
+#include "subscriber/source.hpp"
 #include "subscriber/step_builder.hpp"
-#include "subscriber/subscriber.hpp"
 
 namespace volstream::subscriber {
 
@@ -14,12 +14,14 @@ class LocalSubscriber final : public Subscriber {
   LocalSubscriber(const std::string& path, Options options);
   bool attach(const Deadline& deadline);
   // False if the writer has gone, or is on another host.
-  [[nodiscard]] bool hears_writer() const { return live_ != nullptr; }
-  [[nodiscard]] bool is_stored() const { return history_ != nullptr; }
+  [[nodiscard]] bool hears_writer() const { return live() != nullptr; }
+  [[nodiscard]] bool is_stored() const { return history() != nullptr; }
+  // As attach() last found it, whether or not that succeeded.
+  [[nodiscard]] const std::optional<arena::Address>& writer() const { return source_.writer(); }
 
   std::uint64_t subscribe(std::vector<Subscription> subscriptions,
                           std::optional<std::uint64_t> from_step) override;
-  std::uint64_t steps() override;
+  std::uint64_t steps() override { return source_.steps(); }
   const h5::Schema& schema() override;
   bool wait(const Deadline& deadline) override;
   std::shared_ptr<Step> next(const Deadline& deadline) override;
@@ -47,15 +49,12 @@ class LocalSubscriber final : public Subscriber {
   [[nodiscard]] std::uint64_t lead() const { return group_ || options_.latest ? 1 : allowed_lag(); }
 
   // After attach() has returned false: throws if the stream was there, but not whole.
-  void report_partial_stream() const {
-    if (partial_) std::rethrow_exception(partial_);
-  }
+  void report_partial_stream() const { rethrow_if(partial_); }
 
  private:
-  // kRaced: a writer was coming or going, so another try may do better.
-  enum class Attempt : std::uint8_t { kAttached, kAbsent, kRaced };
-  Attempt try_attach();
-  WriterState find_state();
+  [[nodiscard]] arena::Feed* live() const { return source_.live(); }
+  [[nodiscard]] History* history() const { return source_.history(); }
+  void adopt_source();
   // Tells the writer what is wanted, and the first time decides where delivery starts. Returns the first step
   // that the new patterns apply to.
   std::uint64_t join(std::span<const std::string> patterns, bool as_subscriber,
@@ -70,10 +69,8 @@ class LocalSubscriber final : public Subscriber {
   [[nodiscard]] std::uint64_t allowed_lag() const;
   void skip_ahead();
   void lose_writer();
-  bool has_stored_step();
+  // True if a new writer has been joined, or the file has been made anew.
   bool try_reopen();
-  [[nodiscard]] bool is_made_anew() const { return history_ && !history_->is_current(); }
-  bool follow_into_journal();
   bool await(const Deadline& deadline);
   bool await_own(const Deadline& deadline);
   bool await_offer(const Deadline& deadline);
@@ -84,19 +81,12 @@ class LocalSubscriber final : public Subscriber {
   std::shared_ptr<Step> take_step();
   [[nodiscard]] std::uint64_t thread() const { return thread_ ? *thread_ : this_thread_id(); }
 
+  Source source_;
   StepBuilder builder_;
   std::shared_ptr<BufferPool> pool_;
 
-  std::unique_ptr<arena::Feed> live_;
-  std::unique_ptr<arena::Feed> past_;  // of a writer that has gone, if its steps may be wanted again
-  std::unique_ptr<History> history_;
-  std::optional<WriterState> writer_end_;  // how the writer that we heard from went
-  std::uint64_t end_step_ = arena::kNever;
-  std::uint64_t stored_steps_ = 0;
-  std::string socket_;  // of the last writer that it tried to reach
-  std::optional<std::uint64_t>
-      earlier_stream_;  // that it had read from, until it has seen step 0 of this one
-
+  // The stream that it had read from, until it has seen step 0 of this one.
+  std::optional<std::uint64_t> earlier_stream_;
   std::uint64_t captured_step_ = 0;  // with no file, the first that has every subscribed path
   std::optional<Notice> late_notice_;
   std::exception_ptr partial_;

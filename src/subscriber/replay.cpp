@@ -8,31 +8,15 @@ namespace {
 constexpr std::size_t kMaxBatchSteps = 8192;
 constexpr std::size_t kMaxBatchBytes = 4 << 20;
 
-struct StepHeading {
-  bool reshaped;
-  bool is_whole_file;
-  std::uint64_t wall_time_ns;
-};
-
-StepHeading heading_of(ByteSpan manifest) {
-  std::pmr::monotonic_buffer_resource memory;
-  manifest::Manifest heading;
-  Decoder in(manifest);
-  heading.decode_heading(in, memory);
-  return {.reshaped = heading.reshaped,
-          .is_whole_file = heading.is_whole_file,
-          .wall_time_ns = heading.wall_time_ns};
-}
-
 bool only_adds_and_writes(const store::Commit& commit) {
-  return commit.is_step && !heading_of(commit.manifest).reshaped;
+  return commit.is_step && !manifest::heading_of(commit.manifest).reshaped;
 }
 
 }  // namespace
 
 Bytes full_manifest(const std::shared_ptr<store::View>& snapshot, std::uint64_t step, h5::TypeCache& types) {
   const ByteSpan manifest = snapshot->seek_step(step);
-  const StepHeading heading = heading_of(manifest);
+  const manifest::Heading heading = manifest::heading_of(manifest);
   if (!heading.is_whole_file) return {manifest.begin(), manifest.end()};
   const h5::Quiet quiet;
   return h5::manifest_of_everything(h5::read_schema(driver::SnapshotFile(snapshot).id(), types),
@@ -55,7 +39,7 @@ bool Replay::is_current() try {
 
 bool Replay::begins_with(std::uint64_t id) {
   if (first_step() > 0 || steps() == 0) return false;
-  const StepHeading heading = heading_of(newest_->seek_step(0));
+  const manifest::Heading heading = manifest::heading_of(newest_->seek_step(0));
   return heading.is_whole_file && id_of_plain_file(heading.wall_time_ns) == id;
 }
 

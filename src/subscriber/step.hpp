@@ -75,14 +75,11 @@ void Piece::for_each_run(std::size_t element_size, Visit visit) const {
     if (mismatches == nullptr) {
       visit(coordinates, length, row);
     } else {
-      const std::string_view marks = text_of({mismatches + done, length});
       std::ranges::copy(coordinates, shifted.begin());
-      for (std::size_t first = marks.find('\0'); first != std::string_view::npos;) {
-        const std::size_t end = std::min(marks.find('\1', first), marks.size());
-        if (!coordinates.empty()) shifted[region.rank - 1] = coordinates.back() + first;
-        visit(Indices(shifted.data(), region.rank), end - first, row + first * element_size);
-        first = marks.find('\0', end);
-      }
+      manifest::for_each_unmarked({mismatches + done, length}, [&](Range run) {
+        if (!coordinates.empty()) shifted[region.rank - 1] = coordinates.back() + run.begin;
+        visit(Indices(shifted.data(), region.rank), run.size(), row + run.begin * element_size);
+      });
     }
     done += length;
   });

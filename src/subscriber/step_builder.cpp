@@ -12,8 +12,7 @@ template <class Fetch>
 auto naming(std::string_view path, const Region& region, Fetch fetch) try {
   return fetch();
 } catch (const Error& error) {
-  throw Error(error.fault(), concat("'", path, "' at ", h5::describe(region.start()), ": ", error.what()),
-              error.error_number());
+  throw error.with_message(concat("'", path, "' at ", h5::describe(region.start()), ": ", error.what()));
 }
 
 // A value that the same step overwrote is no match, whatever it was. With no match left, the path is left

@@ -26,6 +26,13 @@ void Subscriptions::add(Subscription subscription) {
   entry->second = std::move(subscription);
 }
 
+void Subscriptions::add(std::vector<Subscription> subscriptions, std::uint64_t from_step) {
+  for (Subscription& subscription : subscriptions) {
+    subscription.from_step = from_step;
+    add(std::move(subscription));
+  }
+}
+
 const Subscription* Subscriptions::find(const std::string& path, bool is_attribute) const {
   auto found = by_pattern_.find(manifest::kExactPath + path);
   for (auto glob = globs_.rbegin(); found == by_pattern_.end() && glob != globs_.rend(); ++glob) {

@@ -60,6 +60,8 @@ class Subscriptions {
 
   // Replaces an earlier subscription with the same pattern.
   void add(Subscription subscription);
+  // The same for each, from that step on.
+  void add(std::vector<Subscription> subscriptions, std::uint64_t from_step);
   void clear();
   // What applies to one path, changed, for add(). Throws Fault::kNotFound if nothing applies.
   [[nodiscard]] Subscription refined(const std::string& path, const h5::Entry* known,

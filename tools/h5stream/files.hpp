@@ -24,8 +24,7 @@ inline void require_file(const std::string& path) {
 inline std::shared_ptr<store::Snapshot> find_history(const std::string& path) {
   require_file(path);
   auto snapshot = store::Snapshot::open(path, driver::store_options(), store::Snapshot::Identity::kThorough);
-  const auto file = snapshot ? nullptr : store::posix_file_system().open(path, store::Access::kRead, nullptr);
-  if (file) store::refuse_if_marked(*file, path, driver::superblock_mark());
+  const auto file = snapshot ? nullptr : driver::open_unmarked(path);
   if (file && !store::read_header(*file, driver::superblock_mark()))
     fail(Fault::kArgument, "'", path, "' is not an HDF5 file");
   return snapshot;

@@ -29,11 +29,6 @@ std::string for_people(const Error& error) {
          std::generic_category().message(error.error_number());
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr ? value : "";
-}
-
 int dispatch(int argc, char** argv, const std::string& connector) {
   CLI::App app("Runs programs under vol-stream, and looks after the streams that they write.", "h5stream");
   app.set_version_flag("--version", "h5stream " VOL_STREAM_VERSION);
@@ -93,7 +88,8 @@ int dispatch(int argc, char** argv, const std::string& connector) {
   bool no_browser = false;
   CLI::App* view_command =
       command("view", "Show the stream in a browser, live or at any step", [&](const std::string& path) {
-        const bool has_screen = !(variable("DISPLAY") + variable("WAYLAND_DISPLAY")).empty();
+        const bool has_screen =
+            !(environment_variable("DISPLAY") + environment_variable("WAYLAND_DISPLAY")).empty();
         return view_stream(path, port, wait_seconds, has_screen && !no_browser);
       });
   view_command->add_option("--port", port, "The port on loopback; by default any free one");
@@ -188,7 +184,7 @@ int dispatch(int argc, char** argv, const std::string& connector) {
 }  // namespace volstream::cli
 
 int main(int argc, char** argv) try {
-  const std::string connector = volstream::cli::variable("HDF5_VOL_CONNECTOR");
+  const std::string connector = volstream::environment_variable("HDF5_VOL_CONNECTOR");
   // This program reads files through the store itself, whatever connector its caller uses.
   ::unsetenv("HDF5_VOL_CONNECTOR");  // NOLINT(concurrency-mt-unsafe)
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);

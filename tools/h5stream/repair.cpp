@@ -57,8 +57,7 @@ std::string recover_without_journal(const std::string& path, bool dry_run) {
 
   file->write(unmarked.offset, unmarked.bytes);
   try {
-    const h5::Id access = h5::native_file_access();
-    h5::check(H5Pset_file_locking(access, false, true), "cannot turn off file locking");
+    const h5::Id access = h5::lockless_file_access();
     h5::TypeCache types;
     h5::read_schema(h5::Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "cannot open it"), types);
   } catch (const Error& error) {

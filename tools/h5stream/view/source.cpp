@@ -24,11 +24,9 @@ std::pair<Kind, std::shared_ptr<store::View>> open_history_of(const std::string&
   return {snapshot ? Kind::kJournaled : Kind::kPlain, std::move(snapshot)};
 }
 
-// With no lock, which would keep a writer from opening it.
 h5::Id open_plain_file(const std::string& path) {
-  const h5::Id access = h5::native_file_access();
-  h5::check(H5Pset_file_locking(access, false, true), "cannot turn off file locking");
-  return h5::Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), "cannot open '", path, "'");
+  return h5::Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, h5::lockless_file_access()), "cannot open '", path,
+                "'");
 }
 
 }  // namespace

@@ -16,13 +16,6 @@ constexpr const char* kReading = "cannot read a datatype";
 constexpr Index kMaxSpelledBytes = kMaxAnswerBytes / 16;
 
 template <class T>
-T load(const std::byte* at) {
-  T value;
-  std::memcpy(&value, at, sizeof value);
-  return value;
-}
-
-template <class T>
 Json spell_number(T value) {
   if (std::isnan(double(value))) return "NaN";
   if (std::isinf(double(value))) return value > 0 ? "Infinity" : "-Infinity";
