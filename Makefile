@@ -47,7 +47,7 @@ WITH_MPI := -Isrc -Iinclude -isystem .env-mpi/include -isystem .env/include -DAD
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
 .PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint format bench install clean
-.PHONY: test-mpi bench-mpi mpi-packages mpi-build
+.PHONY: soak test-mpi bench-mpi mpi-packages mpi-build
 .PHONY: test-pip test-packages chromium bench-viewer sdist dist conda-package
 .NOTPARALLEL:
 
@@ -138,6 +138,9 @@ format: $(ENV)/.test-packages viewer/node_modules/.package-lock.json
 
 bench: test-build
 	python benchmarks/run.py "$(BUILD)/main/bin/vol_stream_bench" $(ARGS)
+
+soak: all $(ENV)/.test-packages
+	python benchmarks/soak.py $(ARGS)
 
 bench-viewer: test-build chromium
 	python benchmarks/view_rate.py $(ARGS)

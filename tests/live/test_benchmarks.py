@@ -14,3 +14,10 @@ def test_every_benchmark_runs_and_loses_no_step(root):
     results = json.loads(Path("results.json").read_text())
     assert results["failures"] == []
     assert set(results["throughput"]["ratios"]["Stream only / SST"]) == {"tick", "tail"}
+
+
+def test_a_short_soak_finds_nothing_wrong(root):
+    options = ["--seconds", "6", "--seed", "1", "--scratch", ".", "--json", "counts.json"]
+    subprocess.run([sys.executable, root / "benchmarks/soak.py", *options], check=True)
+    counts = json.loads(Path("counts.json").read_text())
+    assert min(counts[name] for name in ("stalls", "deaths", "steps delivered", "snapshots checked")) > 0
