@@ -43,7 +43,7 @@ find_package(Threads REQUIRED)
 find_package(zlib-ng CONFIG REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 if(NOT VOL_STREAM_SANITIZE)
-  find_package(HDF5 1.14 REQUIRED COMPONENTS C)
+  find_package(HDF5 1.14.1 REQUIRED COMPONENTS C)
   include(cmake/parallel_hdf5.cmake)
 endif()
 

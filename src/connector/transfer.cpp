@@ -34,6 +34,9 @@ Written::Written(const Variable& variable, const Transfer& transfer, h5::RegionB
     : variable_(variable), transfer_(transfer) {
   find_region(regions, validate);
   if (validate) check_memory();
+  // Without `validate`, HDF5 has made the write already.
+  if (!validate && transfer.list != H5P_DATASET_XFER_DEFAULT)
+    h5::check(H5Pget_modify_write_buf(transfer.list, &may_be_converted_), kInspectingWrite);
 }
 
 void Written::find_region(h5::RegionBuffer& regions, bool validate) {
@@ -106,7 +109,7 @@ const std::byte* Written::as_is() const {
 }
 
 bool Written::only_file_knows() const {
-  return misplaced_ || variable_.type->has_opaque_references() ||
+  return misplaced_ || may_be_converted_ || variable_.type->has_opaque_references() ||
          (!has_same_type() && !sets_every_member(transfer_.memory_type, variable_.type->id()));
 }
 

@@ -25,7 +25,7 @@ class Written {
 
   // The caller's buffer, if the values are just that.
   [[nodiscard]] const std::byte* as_is() const;
-  // Whether the values depend on what the file held, or on how it stores them.
+  // Whether the values depend on what the file held or on how it stores them, or have left the buffer.
   [[nodiscard]] bool only_file_knows() const;
   // Whether they need flattened() rather than copy_to().
   [[nodiscard]] bool needs_flattening() const { return variable_.type->has_pointers() || is_transformed(); }
@@ -47,7 +47,8 @@ class Written {
   h5::Id found_space_;
   std::optional<h5::Region> region_;
   std::size_t elements_ = 0;
-  bool misplaced_ = false;  // its dataspace does not have the dataset's shape
+  bool misplaced_ = false;            // its dataspace does not have the dataset's shape
+  hbool_t may_be_converted_ = false;  // HDF5 was free to convert the values in the caller's buffer
 };
 
 }  // namespace volstream::connector

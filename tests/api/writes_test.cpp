@@ -60,6 +60,13 @@ std::vector<Way> ways() {
       {"transform", [](hid_t d) { write_through(d, H5S_ALL, H5S_ALL, transform()); }},
       {"transform gathered",
        [](hid_t d) { write_through(d, box({64}, {3}, {12}, {5}), irregular(), transform()); }},
+      {"converted in the caller's buffer",
+       [](hid_t d) {
+         const Id transfer = H5Pcreate(H5P_DATASET_XFER);
+         H5Pset_selection_io(transfer, H5D_SELECTION_IO_MODE_ON);
+         H5Pset_modify_write_buf(transfer, true);
+         write_through(d, H5S_ALL, H5S_ALL, transfer);
+       }},
       {"list",
        [](hid_t d) {
          const Id transfer = H5Pcreate(H5P_DATASET_XFER);
