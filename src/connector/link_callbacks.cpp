@@ -7,6 +7,26 @@ namespace {
 // With H5L_SAME_LOC, one of a call's two objects is null and stands for the other.
 void* under_or_null(void* wrapper) { return wrapper == nullptr ? nullptr : current(wrapper).under.object; }
 
+herr_t link_specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_link_specific_args_t* args,
+                     hid_t transfer, void** request) {
+  return h5::guarded("link_specific", [&] {
+    const auto native = [&] { return forward<H5VLlink_specific>(wrapper, place, args, transfer, request); };
+    if (args->op_type == H5VL_LINK_ITER) return iterating(current(wrapper), native);
+    if (args->op_type != H5VL_LINK_DELETE) return native();
+    return change(reach(current(wrapper), *place, true).stream, native,
+                  [](Stream& stream) { note_links_changed(stream, "", false); });
+  });
+}
+
+// Giving a dataset its first name is creating it, as h5py does for `group[name] = value`.
+bool replaces_dataset(Stream& stream, const Under& named, const Under& location,
+                      const H5VL_loc_params_t& place) {
+  if (!stream.in_explicit_step() || named.type != H5I_DATASET) return false;
+  const H5O_info2_t info = named.info();
+  return info.rc == 0 && stream.holds(info) && location.is_hard_link(place.loc_data.loc_by_name.name) &&
+         is_from_earlier_step(stream, location.info_at(place), std::nullopt);
+}
+
 herr_t create_link(H5VL_link_create_args_t* args, void* wrapper, const H5VL_loc_params_t* place,
                    hid_t creation, hid_t access, hid_t transfer, void** /*request*/) {
   return h5::guarded("link_create", [&] {
@@ -24,9 +44,15 @@ herr_t create_link(H5VL_link_create_args_t* args, void* wrapper, const H5VL_loc_
     const std::string& path = link.path;
     // Only H5Olink can reach an object that has no name.
     const auto& target = args->args.hard;
-    const AfterNaming task = target.curr_obj != nullptr && target.curr_loc_params.type == H5VL_OBJECT_BY_SELF
-                                 ? before_naming(*stream, current(target.curr_obj).under, path)
-                                 : AfterNaming::kNothing;
+    AfterNaming task = AfterNaming::kNothing;
+    if (target.curr_obj != nullptr && target.curr_loc_params.type == H5VL_OBJECT_BY_SELF) {
+      const Under& named = current(target.curr_obj).under;
+      H5VL_link_specific_args_t remove{.op_type = H5VL_LINK_DELETE, .args = {}};
+      if (replaces_dataset(*stream, named, location.under, *place) &&
+          link_specific(&location, place, &remove, transfer, nullptr) < 0)
+        return -1;
+      task = before_naming(*stream, named, path);
+    }
     const herr_t result = change(stream, native, [&](Stream&) { note_links_changed(*stream, path, true); });
     if (result >= 0) after_naming(*stream, path, task);
     return result;
@@ -47,17 +73,6 @@ herr_t relink(void* source, const H5VL_loc_params_t* from, void* destination, co
         link.stream, native, [&](Stream& stream) { note_links_changed(stream, link.path, kKeepsSource); });
     if (result >= 0 && !link.path.empty()) after_naming(*link.stream, link.path);
     return result;
-  });
-}
-
-herr_t link_specific(void* wrapper, const H5VL_loc_params_t* place, H5VL_link_specific_args_t* args,
-                     hid_t transfer, void** request) {
-  return h5::guarded("link_specific", [&] {
-    const auto native = [&] { return forward<H5VLlink_specific>(wrapper, place, args, transfer, request); };
-    if (args->op_type == H5VL_LINK_ITER) return iterating(current(wrapper), native);
-    if (args->op_type != H5VL_LINK_DELETE) return native();
-    return change(reach(current(wrapper), *place, true).stream, native,
-                  [](Stream& stream) { note_links_changed(stream, "", false); });
   });
 }
 

@@ -217,3 +217,20 @@ def test_an_h5py_with_its_own_libhdf5_is_explained_and_all_else_works(python):
     lines = process.stdout.readlines()
     assert ["different libhdf5" in line and "--no-binary" in line for line in lines] == [True, True, False]
     assert lines[-1] == "[[7]]\n"
+
+
+def test_assigning_in_h5py_replaces_only_a_dataset_of_an_earlier_step(deliver):
+    def first(out):
+        out.h5["x"] = [1, 2]
+        out.h5["other"] = 0
+        out.h5.create_group("group")
+
+    def second(out):
+        for name, value in ("x", out.h5["other"]), ("group", 1):
+            with pytest.raises(OSError, match="already exists"):
+                out.h5[name] = value
+        out.h5["x"] = [3.5, 4.5, 5.5]
+        with pytest.raises(OSError, match="already exists"):
+            out.h5["x"] = 6
+
+    assert [step["/x"].tolist() for step in deliver([first, second], "/x*")] == [[1, 2], [3.5, 4.5, 5.5]]
