@@ -145,6 +145,12 @@ herr_t file_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, 
       stream->start_swmr();
       return 0;
     }
+    if (args->op_type == H5VL_NATIVE_FILE_SET_LIBVER_BOUNDS) {
+      if (native() < 0) return -1;
+      // An abort opens the file again, with this list.
+      const auto& bounds = static_cast<H5VL_native_file_optional_args_t*>(args->args)->set_libver_bounds;
+      return H5Pset_libver_bounds(object.file->recipe()->access, bounds.low, bounds.high);
+    }
     const bool changes =
         args->op_type == H5VL_NATIVE_FILE_FORMAT_CONVERT || args->op_type == H5VL_NATIVE_FILE_INCR_FILESIZE;
     return changes ? change(stream_of(object), native) : native();

@@ -217,5 +217,19 @@ TEST_F(Refresh, AReaderKeepsItsStepWhileTheWriterClosesAndAppends) {
   EXPECT_EQ(read(reader, "x"), (Ints{9, 9}));
 }
 
+using Aborts = ApiTest;
+
+TEST_F(Aborts, FormatBoundsThatWereSetOnTheOpenFileStay) {
+  const Id file = create_counting(1);
+  ASSERT_OK(H5Fset_libver_bounds(file, H5F_LIBVER_V18, H5F_LIBVER_V110));
+  ASSERT_OK(H5Fbegin_step(file, 0, nullptr, 0));
+  dataset(file, "dropped", {1});
+  ASSERT_OK(H5Fabort_step(file));
+  H5F_libver_t low{};
+  H5F_libver_t high{};
+  ASSERT_OK(H5Pget_libver_bounds(Id(H5Fget_access_plist(file)), &low, &high));
+  EXPECT_EQ(std::pair(low, high), std::pair(H5F_LIBVER_V18, H5F_LIBVER_V110));
+}
+
 }  // namespace
 }  // namespace volstream::testing
