@@ -38,6 +38,12 @@ ForkWatch& fork_watch() {
 
 }  // namespace
 
+Fd::Fd(int fd) : fd_(fd) {
+  if (fd < 0 || fd > STDERR_FILENO) return;
+  fd_ = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  ::close(fd);
+}
+
 Fd::~Fd() {
   if (fd_ < 0) return;
   const int saved_errno = errno;

@@ -15,7 +15,8 @@ namespace volstream {
 class Fd {
  public:
   Fd() = default;
-  explicit Fd(int fd) : fd_(fd) {}
+  // It never keeps the number of a standard stream that the program has closed, and may still print to.
+  explicit Fd(int fd);
   Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), parent_only_(other.parent_only_) {}
   Fd& operator=(Fd other) noexcept {
     std::swap(fd_, other.fd_);
