@@ -1,5 +1,8 @@
 #include "connector/settings.hpp"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <optional>
@@ -46,6 +49,13 @@ std::optional<std::uint64_t> bytes_setting(std::uint64_t field, const char* vari
          "'; it must be a positive number of bytes, with K, M, G or T if you like, such as 512M");
   }
   return number << (10 * power);
+}
+
+// To the kernel the arena is a file, and making one over the limit kills the process.
+std::uint64_t default_arena_bytes() {
+  rlimit file_size{};
+  ::getrlimit(RLIMIT_FSIZE, &file_size);
+  return std::clamp<std::uint64_t>(file_size.rlim_cur, arena::kMinArenaBytes, kDefaultArenaBytes);
 }
 
 bool environment_names_connector() {
@@ -103,7 +113,7 @@ Settings Settings::resolve(const H5VL_stream_config_t& config) {
     }
   }
   settings.arena_bytes =
-      bytes_setting(config.arena_bytes, "VOL_STREAM_ARENA_BYTES").value_or(kDefaultArenaBytes);
+      bytes_setting(config.arena_bytes, "VOL_STREAM_ARENA_BYTES").value_or(default_arena_bytes());
   if (settings.arena_bytes < arena::kMinArenaBytes || settings.arena_bytes > kMaxArenaBytes) {
     fail(Fault::kArgument, "VOL_STREAM_ARENA_BYTES is ", settings.arena_bytes, "; it must be from 64K to 1T");
   }

@@ -246,3 +246,32 @@ def test_hundreds_of_files_are_streams_within_the_usual_limit_of_descriptors():
     for n in 0, 400, 799:
         assert [step[0] for step in rows(f"{n}.h5")] == [n, n + 1]
     assert not [name for name in os.listdir() if name.endswith(".vsgroup")]
+
+
+def test_what_a_program_prints_to_closed_streams_goes_nowhere():
+    code = """
+        import contextlib
+        os.closerange(0, 3)
+        with h5py.File("run.h5", "w") as f:
+            for value in range(2):
+                append(f, value)
+                f.flush()
+                for fd in 1, 2:
+                    with contextlib.suppress(OSError):
+                        os.write(fd, b"noise" * 1000)
+    """
+    run(code)
+    with h5py.File("run.h5") as f:
+        assert f["x"][:].tolist() == [0, 1]
+    assert rows("run.h5") == [[0], [1]]
+
+
+def test_a_limit_on_the_size_of_files_does_not_stop_a_program_that_keeps_within_it():
+    code = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, 10_000_000))
+        write("run.h5", range(3))
+        print(read("run.h5"))
+    """
+    assert same_as_native(code) == ["[0, 1, 2]"]
