@@ -73,10 +73,17 @@ std::unique_ptr<Subscriber> attach(const std::string& path, subscriber::Options 
   for (;;) {
     const bool attached = local->attach(deadline.or_at(Deadline::after_ms(kLookMs)));
     const std::optional<arena::Address>& writer = local->writer();
-    if (auto hosts = writer ? attach_to_hosts(local->path(), *writer, local->options()) : nullptr)
-      return hosts;
-    if (attached && local->hears_writer()) return local;
-    if (auto remote = attach_to_relay(local->path(), writer, local->options())) return remote;
+    try {
+      if (auto hosts = writer ? attach_to_hosts(local->path(), *writer, local->options()) : nullptr)
+        return hosts;
+      if (attached && local->hears_writer()) return local;
+      if (auto remote = attach_to_relay(local->path(), writer, local->options())) return remote;
+    } catch (const Error& error) {
+      // The writer may be dead: on a network filesystem, its lock can outlast its host.
+      if (error.fault() != Fault::kSystem || deadline.passed()) throw;
+      deadline.sleep(std::chrono::milliseconds(kLookMs));
+      continue;
+    }
     if (attached) return local;
     if (!deadline.passed()) continue;
     local->report_partial_stream();

@@ -1,8 +1,10 @@
 """Cut connections, killed relays and peers that stop."""
 
+import fcntl
 import os
 import random
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -241,3 +243,24 @@ def test_a_hundred_subscribers_get_every_step_in_bounded_memory(relay, store):
     for stream in streams:
         stream.close()
     eventually(lambda: relay.sessions() == [])
+
+
+def test_a_dead_writers_lock_that_lingers_is_waited_out(python):
+    """As on NFS, until the lease of a host that went down runs out."""
+    with socket.create_server(("127.0.0.1", 0)) as dead, open("run.h5.vsgroup", "w") as stale:
+        # This spelling of loopback passes for another host.
+        relay = f"tcp://127.1:{dead.getsockname()[1]}/run.h5"
+        stale.write(f'vol-stream 1\nstore none\nsocket gone\ntoken {"t" * 32}\nrelay "{relay}"\nend\n')
+        stale.flush()
+        fcntl.lockf(stale, fcntl.LOCK_EX)
+        reader = python(
+            "import volstream; print([step.phys for step in volstream.follow('run.h5', None, None)])"
+        )
+        dead.settimeout(30)
+        for _ in range(2):
+            dead.accept()[0].close()
+        os.remove("run.h5.vsgroup")
+    with volstream.create("run.h5") as out:
+        out.wait_subscribers(1, 30_000)
+        commit(out, 2)
+    assert reader.stdout.read() == "[0, 1]\n"
