@@ -22,7 +22,7 @@ namespace nb = nanobind;
 // Python code under that lock. An HDF5 with no lock has only the GIL to protect it.
 template <class Body>
 auto in_hdf5(Body body) {
-#ifdef H5_HAVE_THREADSAFE
+#if defined(H5_HAVE_THREADSAFE) || defined(H5_HAVE_CONCURRENCY)
   const WithoutGil released;
 #endif
   return body();

@@ -132,7 +132,7 @@ Quiet::~Quiet() {
 }
 
 Unlocked::Unlocked() {
-#ifdef H5_HAVE_THREADSAFE
+#if defined(H5_HAVE_THREADSAFE) || defined(H5_HAVE_CONCURRENCY)
   H5TSmutex_release(&depth_);
 #endif
 }
