@@ -1,4 +1,4 @@
-"""An MPI job that runs what a test sends it. As a program, it is one of the job's ranks."""
+"""An MPI job that runs what a test sends it."""
 
 import ast
 import contextlib
@@ -7,20 +7,16 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
-import traceback
 from pathlib import Path
 
-# MPICH keeps to this host, and yields as it waits, since there are more ranks than cores.
-SETTINGS = {
-    "FI_PROVIDER": "tcp",
-    "FI_TCP_IFACE": "lo",
-    "MPIR_CVAR_CH4_NETMOD": "ofi",
+from launch import MPICH_SETTINGS, MPIEXEC
+
+# MPICH yields as it waits, since there are more ranks than cores.
+SETTINGS = MPICH_SETTINGS | {
     "MPIR_CVAR_CH4_CMA_ENABLE": "0",
     "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-MPIEXEC = ["mpiexec", "-launcher", "fork", "-localhost", "127.0.0.1"]
 
 
 class Job:
@@ -30,7 +26,7 @@ class Job:
         command = [*MPIEXEC, *options]
         for group in groups:
             ranks, prefix = (group, ()) if isinstance(group, int) else group
-            command += ["-n", ranks, *prefix, sys.executable, __file__, ":"]
+            command += ["-n", ranks, *prefix, sys.executable, Path(__file__).with_name("rank.py"), ":"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         self.process = subprocess.Popen(
             map(str, command[:-1]), env=os.environ | SETTINGS | (env or {}), **pipes
@@ -67,38 +63,3 @@ class Job:
         """mpiexec's proxy kills the ranks when it loses mpiexec."""
         self.process.kill()
         self.process.wait()
-
-
-def _serve():
-    from mpi4py import MPI
-
-    comm = MPI.COMM_WORLD
-    names = {"comm": comm, "rank": comm.rank}
-    exec(Path(__file__).with_name("rank_support.py").read_text(), names)
-
-    def meet():
-        request = comm.Ibarrier()
-        while not request.Test():
-            time.sleep(0.003)
-
-    answer, failure = os.getpid(), ""
-    while True:
-        meet()
-        results = comm.gather((answer, failure))
-        if comm.rank == 0:
-            print(repr(results), flush=True)
-        line = sys.stdin.readline() if comm.rank == 0 else None
-        meet()
-        if not (line := comm.bcast(line)):
-            return
-        folder, code = ast.literal_eval(line)
-        os.chdir(folder)
-        try:
-            exec(code, names)
-            answer, failure = names.pop("answer", None), ""
-        except Exception:
-            answer, failure = None, f"rank {comm.rank}: {traceback.format_exc()}"
-
-
-if __name__ == "__main__":
-    _serve()

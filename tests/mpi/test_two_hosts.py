@@ -3,12 +3,9 @@
 import ast
 import os
 import signal
-import sys
 from pathlib import Path
 
 import pytest
-
-sys.path.append(str(Path(__file__).parent.parent / "network"))
 from hosts import Cable, Host
 
 READER = """

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import volstream
-from network_support import assert_accounts_for, commit, eventually, numbers, unbroken
+from frames import assert_accounts_for, commit, numbers, unbroken
+from network_support import eventually
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "tls"])

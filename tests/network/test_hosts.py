@@ -6,8 +6,9 @@ import signal
 import subprocess
 
 import pytest
+from frames import assert_accounts_for, unbroken
 from hosts import Cable, Host
-from network_support import assert_accounts_for, eventually, unbroken
+from network_support import eventually
 
 MARK = b"what nobody on the way may see.."
 

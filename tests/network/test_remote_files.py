@@ -13,7 +13,8 @@ import h5py
 import numpy as np
 import pytest
 import volstream
-from network_support import announced, commit, eventually, numbers, unbroken
+from frames import commit, numbers, unbroken
+from network_support import announced, eventually
 
 
 def run(*words):

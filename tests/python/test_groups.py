@@ -1,29 +1,22 @@
 """Consumer groups: each step goes to one member, and to another if that one does not finish it."""
 
+import functools
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
+import frames
 import pytest
 import volstream
 
 pytestmark = pytest.mark.usefixtures("transport")
 
-
-def commit(out, count):
-    for _ in range(count):
-        number = out.steps
-        with out.step():
-            out.write("/frame", np.full(1 << 14, number))
+commit = functools.partial(frames.commit, elements=1 << 14)
 
 
 def numbers(steps):
-    found = []
-    for step in steps:
-        assert (step["/frame"] == step.phys).all()
-        assert step.missed == 0
-        found.append(step.phys)
-    return found
+    found = frames.numbers(steps)
+    assert not any(missed for _, missed in found)
+    return [number for number, _ in found]
 
 
 def join(name="pool", **options):

@@ -1,5 +1,6 @@
 """Leaving a stream, keeping its arrays, Ctrl-C, threads and forks."""
 
+import functools
 import gc
 import os
 import signal
@@ -11,15 +12,11 @@ import h5py
 import numpy as np
 import pytest
 import volstream
+from frames import commit as commit_frames
 
 pytestmark = pytest.mark.usefixtures("transport")
 
-
-def commit(out, count):
-    for _ in range(count):
-        number = out.steps
-        with out.step():
-            out.write("/frame", np.full(1 << 14, number))
+commit = functools.partial(commit_frames, elements=1 << 14)
 
 
 @pytest.fixture

@@ -1,34 +1,16 @@
 """Which steps a subscriber gets, when iteration ends, and what the writer does about a slow subscriber."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
+import frames
 import pytest
 import volstream
+from frames import numbers, unbroken
 
 pytestmark = pytest.mark.usefixtures("transport")
 
-FRAME = 1 << 14
-
-
-def commit(out, count):
-    for _ in range(count):
-        number = out.steps
-        with out.step():
-            out.write("/frame", np.full(FRAME, number))
-
-
-def numbers(steps):
-    """Checks on the way that each step has its own data."""
-    found = []
-    for step in steps:
-        assert (step["/frame"] == step.phys).all()
-        found.append((step.phys, step.missed))
-    return found
-
-
-def unbroken(*bounds):
-    return [(n, 0) for n in range(*bounds)]
+commit = functools.partial(frames.commit, elements=1 << 14)
 
 
 @pytest.mark.parametrize(("policy", "backpressure"), [("spill", False), ("spill", True), ("block", False)])

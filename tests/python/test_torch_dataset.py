@@ -1,7 +1,9 @@
 """`volstream.torch.StreamDataset`, with the real PyTorch."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
+import frames
 import numpy as np
 import pytest
 import torch
@@ -22,12 +24,7 @@ WRITER = """
         input()
 """
 
-
-def commit(out, count):
-    for _ in range(count):
-        number = out.steps
-        with out.step():
-            out.write("/frame", np.full(3, number))
+commit = functools.partial(frames.commit, elements=3)
 
 
 def numbers(samples):

@@ -1,12 +1,6 @@
 """A viewer to ask, and a browser to look with. The benchmark has both."""
 
-import sys
-from pathlib import Path
-
 import pytest
-
-sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
-
 from browser import chromium
 from view_client import ViewClient
 
