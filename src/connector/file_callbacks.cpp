@@ -106,22 +106,6 @@ herr_t file_specific(void* wrapper, H5VL_file_specific_args_t* args, hid_t trans
   });
 }
 
-// HDF5 now has this connector wrap the file, but hands that wrapper to the connector of the file's first
-// open. Only a file on another driver than ours can have been opened natively first.
-herr_t finish_opening(const Object& object, H5VL_optional_args_t* args, hid_t transfer) {
-  if (object.file->is_over_native() && !driver::is_used_by(object.file->recipe()->access)) {
-    constexpr const char* kFinding = "cannot find the file's connector";
-    H5VL_file_get_args_t get{.op_type = H5VL_FILE_GET_FAPL, .args = {.get_fapl = {H5I_INVALID_HID}}};
-    h5::check(call_under<H5VLfile_get>(object.under, &get, transfer, nullptr), kFinding);
-    hid_t first = H5I_INVALID_HID;
-    h5::check(H5Pget_vol_id(h5::Id(get.args.get_fapl.fapl_id, kFinding), &first), kFinding);
-    if (is_native(h5::Id(first, kFinding))) file_to_leave_bare = object.under.object;
-  }
-  const herr_t result = call_under<H5VLfile_optional>(object.under, args, transfer, nullptr);
-  file_to_leave_bare = nullptr;
-  return result;
-}
-
 herr_t file_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, void** request) {
   return h5::guarded("file_optional", [&] {
     Object& object = current(wrapper);
@@ -131,7 +115,6 @@ herr_t file_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, 
       return 0;
     }
     file_for_new_id = nullptr;
-    if (args->op_type == H5VL_NATIVE_FILE_POST_OPEN) return finish_opening(object, args, transfer);
     if (const auto& team = object.file->recipe()->team; team && mpi::perform(*team, *args)) return 0;
     const auto native = [&] { return forward<H5VLfile_optional>(wrapper, args, transfer, request); };
     if (const auto stream = object.file->stream;

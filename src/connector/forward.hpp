@@ -111,7 +111,5 @@ void set_object_callbacks(H5VL_class_t& cls);
 
 // Set between HDF5's asking for an object's file and its wrapping that file for a new id.
 extern thread_local void* file_for_new_id;
-// Set while HDF5 wraps a file for its own use with the native connector.
-extern thread_local void* file_to_leave_bare;
 
 }  // namespace volstream::connector

@@ -6,7 +6,6 @@
 namespace volstream::connector {
 
 thread_local void* file_for_new_id = nullptr;
-thread_local void* file_to_leave_bare = nullptr;
 
 herr_t close_object(void* wrapper, hid_t transfer, void** /*request*/) {
   Object& object = as_it_is(wrapper);

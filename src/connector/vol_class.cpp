@@ -2,6 +2,7 @@
 
 #include "connector/forward.hpp"
 #include "connector/operations.hpp"
+#include "driver/driver.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -51,11 +52,35 @@ herr_t free_wrap_context(void* context) {
   return owned->under == nullptr ? 0 : H5VLfree_wrap_ctx(owned->under, owned->file->connector());
 }
 
+// HDF5 has this connector wrap each file that it opens, by name or through a link, but hands that wrapper to
+// the connector of the file's first open. Only a file on another driver than ours can have been opened
+// natively first. A file that has open objects is past that, and is being wrapped for an id.
+bool is_wrapped_for_native(const OpenFile& opener, const Under& file) {
+  if (driver::is_used_by(opener.recipe()->access)) return false;
+  constexpr const char* kFinding = "cannot find the file's connector";
+  const auto ask = [&](H5VL_file_get_args_t args) {
+    h5::check(call_under<H5VLfile_get>(file, &args, H5P_DATASET_XFER_DEFAULT, nullptr), kFinding);
+    return args.args;
+  };
+  std::size_t objects = 0;
+  ask({.op_type = H5VL_FILE_GET_OBJ_COUNT,
+       .args = {.get_obj_count = {H5F_OBJ_DATASET | H5F_OBJ_ATTR | H5F_OBJ_LOCAL, &objects}}});
+  if (objects > 0) return false;
+  const h5::Id access(ask({.op_type = H5VL_FILE_GET_FAPL, .args = {}}).get_fapl.fapl_id, kFinding);
+  hid_t first = H5I_INVALID_HID;
+  h5::check(H5Pget_vol_id(access, &first), kFinding);
+  return is_native(h5::Id(first, kFinding));
+}
+
 void* wrap_object(void* under, H5I_type_t type, void* context) {
-  if (context == nullptr || under == file_to_leave_bare) return under;
+  if (context == nullptr) return under;
   return h5::guarded("wrap_object", [&]() -> void* {
     const bool is_handle = type != H5I_FILE || std::exchange(file_for_new_id, nullptr) == under;
-    if (!is_stacked(context)) return static_cast<OpenFile*>(context)->wrap(under, type, is_handle);
+    if (!is_stacked(context)) {
+      OpenFile& file = *static_cast<OpenFile*>(context);
+      return !is_handle && is_wrapped_for_native(file, bare_file(under)) ? under
+                                                                         : file.wrap(under, type, is_handle);
+    }
     OpenFile& file = *stacked(context)->file;
     void* wrapped = H5VLwrap_object(under, type, file.connector(), stacked(context)->under);
     return wrapped == nullptr ? nullptr : file.wrap(wrapped, type, is_handle);

@@ -197,6 +197,22 @@ TEST_F(Files, AFileThatPassesThroughMayAlsoBeOpenedNativelyInEitherOrder) {
   }
 }
 
+TEST_F(Files, ALinkFromAFileThatPassesThroughMayLeadToOneThatIsOpenNatively) {
+  const Id text = H5Tcopy(H5T_C_S1);
+  H5Tset_size(text, H5T_VARIABLE);
+  const auto on_stdio = [](Id list) { return H5Pset_fapl_stdio(list), std::move(list); };
+  const Id data =
+      H5Fcreate((folder_ / "data.h5").c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, on_stdio(native_access()));
+  const char* word = "word";
+  ASSERT_OK(H5Dwrite(dataset(data, "s", {1}, text), text, H5S_ALL, H5S_ALL, H5P_DEFAULT, &word));
+  const Id master = H5Fcreate(path_.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, on_stdio(access()));
+  ASSERT_OK(H5Lcreate_external("data.h5", "s", master, "link", H5P_DEFAULT, H5P_DEFAULT));
+  char* found = nullptr;
+  ASSERT_OK(H5Dread(Id(H5Dopen2(master, "link", H5P_DEFAULT)), text, H5S_ALL, H5S_ALL, H5P_DEFAULT, &found));
+  EXPECT_STREQ(found, "word");
+  H5free_memory(found);
+}
+
 TEST_F(Files, AnyHandleMayBeTheLastToClose) {
   for (const char* name : {"x", "g", "t", "@"}) {
     Id file = create_counting(2);
