@@ -1,6 +1,7 @@
 """The Python counterpart of vol_stream_bench: plays one role, flat out, and prints a line of JSON."""
 
 import argparse
+import ctypes
 import json
 import signal
 import time
@@ -32,6 +33,14 @@ def play_reader(transport: str, meeting: Meeting, steps: int, index: int) -> dic
         return {"start_ns": start_ns, "end_ns": time.monotonic_ns(), "sum": total}
 
 
+def _keep_freed_memory() -> None:
+    """As in src/main.cpp."""
+    m_trim_threshold, m_mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(m_mmap_max, 0)
+    libc.mallopt(m_trim_threshold, 2**31 - 1)
+
+
 def _lengths(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(",")))
 
@@ -55,6 +64,7 @@ def main() -> None:
     parser.add_argument("--timeout-s", type=int, default=120)
     arguments = parser.parse_args()
     signal.alarm(arguments.timeout_s)  # the one bound on every wait and spin in this program
+    _keep_freed_memory()
 
     shape = (arguments.element, arguments.form, arguments.dims, arguments.chunk)
     workload = Workload("", arguments.variables, arguments.bytes, arguments.append, *shape)

@@ -4,7 +4,6 @@ Each imports its own library, so that the others need not be installed. Settings
 two ends meet are those of the C++ transports, so the languages can be mixed.
 """
 
-import ctypes
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -145,9 +144,9 @@ def stream_reader(meeting: Meeting) -> Iterator[Read]:
     names = variable_names(meeting.workload)
     await_file(meeting.folder / "created")
     backpressure = "queue_limit" in meeting.settings
-    with volstream.follow(
-        str(meeting.folder / "run.h5"), "/*", tail=True, backpressure=backpressure
-    ) as stream:
+    wanted = {"/*": np.s_[..., -1] if meeting.workload.form == "columns" else None}
+    path = meeting.folder / "run.h5"
+    with volstream.follow(path, wanted, tail=True, backpressure=backpressure) as stream:
         steps = iter(stream)
 
         def read() -> Sequence[Array]:
@@ -155,18 +154,9 @@ def stream_reader(meeting: Meeting) -> Iterator[Read]:
             return [step[name] for name in names]
 
         def read_shape() -> Sequence[Array]:
-            arrays = next(steps).arrays.values()
-            return [array[..., -1] if meeting.workload.form == "columns" else array for array in arrays]
+            return list(next(steps).arrays.values())
 
         yield read_shape if meeting.workload.dims else read
-
-
-def _keep_freed_memory() -> None:
-    """See src/allocator.hpp."""
-    m_trim_threshold, m_mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(m_mmap_max, 0)
-    libc.mallopt(m_trim_threshold, 2**31 - 1)
 
 
 @contextmanager
@@ -174,7 +164,6 @@ def _sst_engine(meeting: Meeting, mode: Any) -> Iterator[tuple[Any, Any]]:
     """Uses the bindings directly, since adios2.Stream adds Python code to every call."""
     from adios2 import bindings
 
-    _keep_freed_memory()
     adios = bindings.ADIOS()
     io = adios.DeclareIO("bench")
     io.SetEngine("SST")
@@ -250,7 +239,6 @@ def swmr_writer(meeting: Meeting) -> Iterator[Write]:
     """Uses h5py's low-level calls, which are several times faster than slicing."""
     import h5py
 
-    _keep_freed_memory()
     chunk, cache = _swmr_layout(meeting.workload)
     width = chunk[1]
     with h5py.File(meeting.folder / "run.h5", "w", libver="latest", **cache) as file:
@@ -283,14 +271,13 @@ def swmr_writer(meeting: Meeting) -> Iterator[Write]:
 def swmr_reader(meeting: Meeting) -> Iterator[Read]:
     import h5py
 
-    _keep_freed_memory()
     workload = replace(meeting.workload, appended=True)
     shape = workload.dims or (workload.variable_bytes // 4,)
     axis = len(shape) if workload.form == "columns" else 0
     count = (*shape[:axis], 1, *shape[axis:])
     start = [0] * len(count)
     _, cache = _swmr_layout(workload)
-    if workload.chunk and workload.form in ("columns", "deflate"):
+    if workload.form == "columns":
         cache = {}
     await_file(meeting.folder / "swmr")
     with h5py.File(meeting.folder / "run.h5", "r", swmr=True, **cache) as file:

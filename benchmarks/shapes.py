@@ -39,6 +39,11 @@ def _sampled(plan: Plan) -> Plan:
     return replace(plan, shapes=plan.shapes[-4::3]) if plan.bench.effort.quick else plan
 
 
+def _swmr(shape: Workload) -> Run:
+    """A stock reader can fail on a deflated chunk that is being written again, so that writer runs alone."""
+    return Run("swmr", shape, readers=0 if shape.form == "deflate" and shape.chunk else 1)
+
+
 def writing(plan: Plan) -> Table:
     def runs_of(shape: Workload) -> Runs:
         return {
@@ -65,7 +70,7 @@ def writing_python(plan: Plan) -> Table:
 
 def delivery(plan: Plan) -> Table:
     def runs_of(shape: Workload) -> Runs:
-        runs = {"File kept": Run("file", shape, settings={"latest": "1"}), "SWMR": Run("swmr", shape)}
+        runs = {"File kept": Run("file", shape, settings={"latest": "1"}), "SWMR": _swmr(shape)}
         if shape.form == "strings":  # which SWMR does not support
             del runs["SWMR"]
         # This ADIOS2 has no deflate, and would keep a different file.
@@ -77,7 +82,7 @@ def delivery(plan: Plan) -> Table:
 
 def delivery_python(plan: Plan) -> Table:
     def runs_of(shape: Workload) -> Runs:
-        stock = Run("swmr", shape, python_reader=True)
+        stock = replace(_swmr(shape), python_reader=True)
         package = Run("file", shape, settings={"latest": "1"}, python_reader=True)
         unmodified = replace(stock, under_connector=("writer", "reader"))
         return {"Package": package} | (

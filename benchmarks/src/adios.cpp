@@ -8,7 +8,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "allocator.hpp"
 #include "forms.hpp"
 #include "rendezvous.hpp"
 #include "transport.hpp"
@@ -130,26 +129,20 @@ class AdiosReader final : public Reader {
 
 }  // namespace
 
-std::unique_ptr<Writer> open_sst_writer(const Run& run) {
-  keep_freed_memory();
-  return std::make_unique<AdiosWriter>(run, "SST");
-}
+std::unique_ptr<Writer> open_sst_writer(const Run& run) { return std::make_unique<AdiosWriter>(run, "SST"); }
 
 std::unique_ptr<Reader> open_sst_reader(const Run& run) {
-  keep_freed_memory();
   await(run.folder / "run.bp.sst");  // SST's own wait for this file is much coarser
   return std::make_unique<AdiosReader>(run, "SST");
 }
 
 std::unique_ptr<Writer> open_bp5_writer(const Run& run) {
-  keep_freed_memory();
   auto writer = std::make_unique<AdiosWriter>(run, "BP5");
   announce(run.folder / "created");
   return writer;
 }
 
 std::unique_ptr<Reader> open_bp5_reader(const Run& run) {
-  keep_freed_memory();
   await(run.folder / "created");
   return std::make_unique<AdiosReader>(run, "BP5");
 }

@@ -1,7 +1,6 @@
 // Stock HDF5, flushing every step: alone, or as SWMR with a reader that spins.
 #include <thread>
 
-#include "allocator.hpp"
 #include "hdf5_datasets.hpp"
 #include "rendezvous.hpp"
 #include "transport.hpp"
@@ -99,12 +98,10 @@ class SwmrReader final : public Reader {
 }  // namespace
 
 std::unique_ptr<Writer> open_native_writer(const Run& run) {
-  keep_freed_memory();
   return std::make_unique<NativeWriter>(run, run.workload);
 }
 
 std::unique_ptr<Writer> open_swmr_writer(const Run& run) {
-  keep_freed_memory();
   Workload workload = run.workload;
   workload.appended = true;  // a reader would miss steps that were rewritten in place
   auto writer = std::make_unique<NativeWriter>(run, workload);
@@ -113,9 +110,6 @@ std::unique_ptr<Writer> open_swmr_writer(const Run& run) {
   return writer;
 }
 
-std::unique_ptr<Reader> open_swmr_reader(const Run& run) {
-  keep_freed_memory();
-  return std::make_unique<SwmrReader>(run);
-}
+std::unique_ptr<Reader> open_swmr_reader(const Run& run) { return std::make_unique<SwmrReader>(run); }
 
 }  // namespace bench

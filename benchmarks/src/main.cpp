@@ -1,7 +1,9 @@
 // Plays one role, of one transport, on one workload, and prints a line of JSON. run.py starts it.
+#include <malloc.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <iostream>
 #include <stdexcept>
 
@@ -10,6 +12,13 @@
 
 namespace bench {
 namespace {
+
+// HDF5 and ADIOS2 allocate and free large buffers every step. By default glibc hands those back to the
+// kernel, and every page faults again.
+void keep_freed_memory() {
+  mallopt(M_MMAP_MAX, 0);              // NOLINT(concurrency-mt-unsafe): before any thread starts
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);  // NOLINT(concurrency-mt-unsafe): before any thread starts
+}
 
 int play(int argc, char** argv) {
   const std::map<std::string, Transport> transports = list_transports();
@@ -55,6 +64,7 @@ int play(int argc, char** argv) {
     throw std::invalid_argument("--bytes must be a positive multiple of 4");
   }
   alarm(timeout_s);  // the one bound on every wait and spin in this program
+  keep_freed_memory();
 
   const Transport& transport = transports.at(name);
   if (role == "writer") {

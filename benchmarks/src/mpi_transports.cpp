@@ -5,7 +5,6 @@
 
 #include <format>
 
-#include "allocator.hpp"
 #include "hdf5_handle.hpp"
 #include "mpi_counts.hpp"
 #include "rendezvous.hpp"
@@ -176,7 +175,6 @@ class BlockReader final : public Reader {
 };
 
 adios2::IO sst_io(adios2::ADIOS& adios, const Run& run) {
-  keep_freed_memory();
   adios2::IO io = adios.DeclareIO("bench");
   io.SetEngine("SST");
   io.SetParameters({{"StatsLevel", "0"}, {"NetworkInterface", "lo"}, {"DataTransport", "WAN"}});
