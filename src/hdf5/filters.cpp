@@ -92,12 +92,25 @@ void check_filters(ByteSpan filters) {
   }
 }
 
+std::optional<Deflate> as_deflate(ByteSpan filters, std::size_t element_size) {
+  const std::vector<Filter> all = parse(filters);
+  if (all.empty() || all.size() > 2) return std::nullopt;
+  const Filter& last = all.back();
+  if (last.id != H5Z_FILTER_DEFLATE || last.parameters.size() != 1 || last.parameters[0] > 9)
+    return std::nullopt;
+  if (all.size() == 1) return Deflate{.level = last.parameters[0]};
+  // A stored shuffle names its size, which for a variable-length type is not that of the elements in memory.
+  const std::vector<unsigned>& size = all.front().parameters;
+  if (all.front().id != H5Z_FILTER_SHUFFLE || (!size.empty() && size[0] != element_size)) return std::nullopt;
+  return Deflate{.level = last.parameters[0], .shuffled_bytes = element_size};
+}
+
 Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask) {
   constexpr const char* kReading = "cannot read a chunk";
   hsize_t stored = 0;
-  haddr_t address = HADDR_UNDEF;
-  check(H5Dget_chunk_info_by_coord(dataset, origin.data(), &filter_mask, &address, &stored), kReading);
-  if (address == HADDR_UNDEF) return {};
+  // H5Dget_chunk_info_by_coord would go through every chunk before this one.
+  if (H5Dget_chunk_storage_size(dataset, origin.data(), &stored) < 0) H5Eclear2(H5E_DEFAULT);
+  if (stored == 0) return {};
   Bytes chunk(stored);
 #if H5_VERSION_GE(2, 0, 0)
   std::size_t size = chunk.size();
@@ -110,6 +123,8 @@ Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask) {
 
 ChunkCodec::ChunkCodec(TypePointer type, ByteSpan filters, bool are_set_up, Indices chunk_dims)
     : type_(std::move(type)),
+      chunk_bytes_(manifest::times(manifest::product(chunk_dims), type_->size())),
+      deflate_(as_deflate(filters, type_->size())),
       access_(H5Pcreate(H5P_DATASET_ACCESS), kSettingUp),
       space_(H5Screate_simple(int(chunk_dims.size()), chunk_dims.data(), nullptr), kSettingUp) {
   if (type_->has_pointers()) fail(Fault::kUnsupported, "variable-length data cannot pass through filters");
@@ -144,6 +159,8 @@ void ChunkCodec::create() {
 
 void ChunkCodec::decode(std::uint32_t filter_mask, ByteSpan chunk, std::byte* out) {
   constexpr const char* kDecoding = "cannot decode a chunk";
+  // HDF5 has the last word on a chunk that looks wrong.
+  if (deflate_ && filter_mask == 0 && deflate_->decode(chunk, {out, chunk_bytes_})) return;
   // HDF5 keeps the mask of a chunk that is overwritten in place, so each mask has a dataset of its own.
   if (!dataset_.is_open() || filter_mask_.value_or(filter_mask) != filter_mask) create();
   check(H5Dwrite_chunk(dataset_, H5P_DEFAULT, filter_mask, kOrigin.data(), chunk.size(), chunk.data()),
@@ -157,10 +174,13 @@ void ChunkCodec::decode(std::uint32_t filter_mask, ByteSpan chunk, std::byte* ou
 }
 
 Bytes ChunkCodec::encode(const std::byte* values, std::uint32_t& filter_mask) {
+  filter_mask = 0;
+  if (deflate_) return deflate_->encode({values, chunk_bytes_});
   // An optional filter that declined the last chunk would be left out of this one too.
   if (!dataset_.is_open() || filter_mask_.value_or(0) != 0) create();
   check(H5Dwrite(dataset_, type_->id(), H5S_ALL, H5S_ALL, H5P_DEFAULT, values), "cannot compress values");
   Bytes chunk = read_chunk(dataset_, kOrigin, filter_mask);
+  if (chunk.empty()) fail(Fault::kLibrary, "cannot compress values: HDF5 stored no chunk");
   filter_mask_ = filter_mask;
   return chunk;
 }

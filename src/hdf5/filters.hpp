@@ -1,6 +1,7 @@
 // A filter pipeline outside a file: as plain numbers, and run on one chunk at a time.
 #pragma once
 
+#include "hdf5/deflate.hpp"
 #include "hdf5/space.hpp"
 #include "hdf5/type.hpp"
 
@@ -22,8 +23,10 @@ Bytes encode_filters(hid_t creation);
 Id decode_filters(ByteSpan filters);
 // Throws the same, and also if a filter can only decompress.
 void check_filters(ByteSpan filters);
+// Empty for any other pipeline.
+std::optional<Deflate> as_deflate(ByteSpan filters, std::size_t element_size);
 
-// One chunk as it is stored. Empty if it has never been written.
+// One chunk as it is stored. Empty if it has never been written, or cannot be found.
 Bytes read_chunk(hid_t dataset, Indices origin, std::uint32_t& filter_mask);
 
 // No public call runs a pipeline, so this has a dataset of one chunk in memory.
@@ -41,6 +44,8 @@ class ChunkCodec {
   void create();
 
   TypePointer type_;
+  std::size_t chunk_bytes_;
+  std::optional<Deflate> deflate_;
   Id creation_;
   Id access_;
   Id space_;

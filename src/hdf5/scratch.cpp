@@ -66,6 +66,7 @@ Id selection_in_transfer_list(hid_t transfer, const Extent& extent) {
   check(H5Dchunk_iter(dataset, H5P_DEFAULT, collect, &origins), kFinding);
   check(H5Sselect_none(space), kFinding);
   RegionBuffer buffer;
+  RegionReader reader;
   std::vector<Index> count(rank);
   for (std::size_t at = 0; at < origins.second.size(); at += rank) {
     const Indices origin = std::span(origins.second).subspan(at, rank);
@@ -73,7 +74,7 @@ Id selection_in_transfer_list(hid_t transfer, const Extent& extent) {
       count[axis] = std::min(chunk[axis], extent.dims[axis] - origin[axis]);
     const Region box = buffer.box(origin, count);
     Bytes marks(box.elements());
-    read_region(dataset, H5T_NATIVE_UINT8, 1, box, marks.data());
+    reader.read(dataset, H5T_NATIVE_UINT8, 1, box, marks.data());
     Decoder rows(marks);
     box.for_each_run([&](Indices coordinates, Index length) {
       std::vector<Index> start(coordinates.begin(), coordinates.end());

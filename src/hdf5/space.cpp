@@ -120,8 +120,18 @@ Region RegionBuffer::runs_of(hid_t space) {
   return runs.region();
 }
 
-void read_region(hid_t dataset, hid_t type, std::size_t element_size, const Region& region, std::byte* out) {
-  const Id space(H5Dget_space(dataset), kInspectingSpace);
+hid_t RegionReader::memory_space(Indices count) {
+  if (!std::ranges::equal(count, memory_dims_)) {
+    memory_space_ = Id(H5Screate_simple(int(count.size()), count.data(), nullptr), kSelecting);
+    memory_dims_.assign(count.begin(), count.end());
+  }
+  return memory_space_;
+}
+
+void RegionReader::read(hid_t dataset, hid_t type, std::size_t element_size, const Region& region,
+                        std::byte* out) {
+  if (!file_space_.is_open()) file_space_ = Id(H5Dget_space(dataset), kInspectingSpace);
+  const hid_t space = file_space_;
   const auto read = [&](hid_t memory, Index elements) {
     check(H5Dread(dataset, type, memory, space, H5P_DEFAULT, out), "cannot read a dataset");
     out += elements * element_size;
@@ -130,8 +140,7 @@ void read_region(hid_t dataset, hid_t type, std::size_t element_size, const Regi
   const auto read_regular = [&](Indices start, const Index* stride, Indices count) {
     check(H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), stride, count.data(), nullptr),
           kSelecting);
-    read(Id(H5Screate_simple(int(count.size()), count.data(), nullptr), kSelecting),
-         manifest::product(count));
+    read(memory_space(count), manifest::product(count));
   };
   if (region.rank == 0) return read(H5S_ALL, 1);
   if (region.is_regular()) {

@@ -45,7 +45,18 @@ class RegionBuffer {
   std::optional<manifest::RunList> runs_;
 };
 
-// Reads a region of a dataset, in its order, as `type`.
-void read_region(hid_t dataset, hid_t type, std::size_t element_size, const Region& region, std::byte* out);
+// Reads regions of one dataset, whose extent stays as it is. It keeps its dataspaces from one to the next.
+class RegionReader {
+ public:
+  // In the region's order, as `type`.
+  void read(hid_t dataset, hid_t type, std::size_t element_size, const Region& region, std::byte* out);
+
+ private:
+  hid_t memory_space(Indices count);
+
+  Id file_space_;
+  Id memory_space_;
+  std::vector<Index> memory_dims_;
+};
 
 }  // namespace volstream::h5

@@ -34,9 +34,9 @@ const std::byte* StoredObject::read(const Region& region, StepMemory& memory) co
   if (type->has_pointers() || type->type_class() == H5T_COMPOUND) zero_bytes(values);
   if (is_attribute) {
     h5::check(H5Aread(id, type->id(), values.data()), "cannot read an attribute");
-  } else {
+  } else if (!inflate(region, values)) {
     try {
-      h5::read_region(id, type->id(), type->size(), region, values.data());
+      reader.read(id, type->id(), type->size(), region, values.data());
     } catch (const Error&) {
       h5::decode_filters(filters);  // HDF5's own words for a missing one do not name it
       throw;
@@ -66,6 +66,13 @@ std::optional<FilteredChunk> StoredObject::read_chunk(const Region& region, Step
   return chunk.bytes.empty() ? std::nullopt : std::optional(chunk);
 }
 
+bool StoredObject::inflate(const Region& region, MutableSpan out) const {
+  if (!deflate || !is_filtered_chunk(region)) return false;
+  std::uint32_t filter_mask = 0;
+  const Bytes chunk = h5::read_chunk(id, region.start(), filter_mask);
+  return filter_mask == 0 && deflate->decode(chunk, out);
+}
+
 const StoredObject& StoredObjects::find(const manifest::Variable& variable) {
   const std::string_view name = variable.paths.front();
   if (const auto found = objects_.find(name); found != objects_.end()) return found->second;
@@ -93,6 +100,9 @@ const StoredObject& StoredObjects::find(const manifest::Variable& variable) {
     if (object.storage.layout == H5D_CONTIGUOUS) object.address = H5Dget_offset(object.id);
   }
   object.type = types_.of(h5::Id((variable.is_attribute ? H5Aget_type : H5Dget_type)(object.id), opening));
+  // HDF5 gives references in another form than it stores them.
+  if (H5Tdetect_class(object.type->id(), H5T_REFERENCE) == 0)
+    object.deflate = h5::as_deflate(object.filters, object.type->size());
   object.dims =
       h5::Extent::of(h5::Id((variable.is_attribute ? H5Aget_space : H5Dget_space)(object.id), opening)).dims;
   return objects_.emplace(path, std::move(object)).first->second;

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "hdf5/deflate.hpp"
 #include "hdf5/storage.hpp"
 #include "hdf5/type.hpp"
 #include "manifest/manifest.hpp"
@@ -16,14 +17,18 @@ struct StoredObject {
   h5::TypePointer type;
   h5::Storage storage;
   Bytes filters;
-  haddr_t address = HADDR_UNDEF;  // of contiguous elements
+  std::optional<h5::Deflate> deflate;  // if that is what they are
+  haddr_t address = HADDR_UNDEF;       // of contiguous elements
   std::vector<manifest::Index> dims;
+  mutable h5::RegionReader reader;
 
   // With pointers that lead into `memory`.
   const std::byte* read(const manifest::Region& region, StepMemory& memory) const;
   [[nodiscard]] bool is_filtered_chunk(const manifest::Region& region) const;
   // As History::read_chunk.
   std::optional<FilteredChunk> read_chunk(const manifest::Region& region, StepMemory& memory) const;
+  // False if HDF5 must read the region after all.
+  [[nodiscard]] bool inflate(const manifest::Region& region, MutableSpan out) const;
 };
 
 // Unfiltered datasets are opened with no chunk cache, so that every read reaches the driver.

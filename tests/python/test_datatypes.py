@@ -219,6 +219,21 @@ def test_direct_chunks_of_any_installed_filter_arrive_decoded(deliver, name):
         assert_array_equal(step["/d"], frames[step.phys][None], strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["u1", ">u2", "f4", "i8", "S3", "f4,i2,f8"])
+def test_shuffled_chunks_of_any_element_size_arrive_as_stock_hdf5_reads_them(deliver, dtype):
+    rows = np.random.default_rng(0).integers(100, size=(2, 101)).astype(dtype)
+    layout = {"shape": rows.shape, "dtype": dtype, "chunks": (1, 101), "compression": "gzip", "shuffle": True}
+    with h5py.File("judge.h5", "w") as judge:
+        mask, chunk = judge.create_dataset("d", data=rows, **layout).id.read_direct_chunk((0, 0))
+
+    def write(out):
+        out.h5.create_dataset("d", **layout).id.write_direct_chunk((0, 0), chunk, mask)
+        out.h5["d"][1] = rows[1]
+
+    (step,) = deliver([write], "/d", deflate=1)
+    assert_array_equal(step["/d"], rows, strict=True)
+
+
 def test_a_chunk_that_cannot_be_decoded_raises_an_error_that_names_the_path(deliver):
     def write(out):
         dataset = out.h5.create_dataset("frames", (8,), "u2", chunks=(8,), compression="gzip")
