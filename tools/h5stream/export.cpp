@@ -15,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::uint64_t kWriteBehindBytes = 4 * store::kMaxBlobBytes;
+
 std::atomic<const char*> unfinished_path = nullptr;
 
 // A signal that ends the process deletes the unfinished file first. One that is ignored stays ignored.
@@ -86,16 +88,20 @@ class Output {
 // A step already is an HDF5 file, so its bytes are all there is to copy.
 void copy_step(const std::shared_ptr<store::View>& snapshot, const std::string& to) {
   driver::SnapshotMedium medium(snapshot);
-  const auto file = store::posix_file_system().open(to, store::Access::kCreate, nullptr);
+  const Fd file(
+      checked_call([&] { return ::open(to.c_str(), O_WRONLY | O_CLOEXEC); }, "cannot open '", to, "'"));
   ProgressBar progress("exporting");
   Bytes buffer(store::kMaxBlobBytes);
   for (std::uint64_t at = 0; at < medium.size(); at += buffer.size()) {
     const auto piece = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), medium.size() - at));
     medium.read(at, piece, false);
-    if (!store::is_zero(piece)) file->write(at, piece);
+    if (!store::is_zero(piece)) file.write_at(at, piece, to);
+    // The disk works while the rest is copied, which leaves little for the sync at the end.
+    if (const std::uint64_t end = at + piece.size(); end % kWriteBehindBytes == 0)
+      ::sync_file_range(file.get(), off_t(end - kWriteBehindBytes), kWriteBehindBytes, SYNC_FILE_RANGE_WRITE);
     progress.show(double(at) / double(medium.size()));
   }
-  file->resize(medium.size());
+  checked_call([&] { return ::ftruncate(file.get(), off_t(medium.size())); }, "cannot resize '", to, "'");
 }
 
 // A soft link from the root must lead into its own step.
