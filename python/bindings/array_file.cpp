@@ -17,8 +17,10 @@ constexpr Index kCompressedChunkBytes = 8 << 10;
 constexpr Index kOwnChunkBytes = 16 << 10;
 constexpr Index kMaxChunkBytes = 64 << 20;
 constexpr Index kMaxCompressedChunkBytes = 4 << 20;
-// Every open dataset adds to the cost of a commit.
-constexpr std::size_t kMaxOpenDatasets = 1024;
+// Each open dataset holds memory, and a stream may have new ones in every step. So there is room for more
+// than a few only as datasets turn out to be written again.
+constexpr std::size_t kFewOpenDatasets = 256;
+constexpr std::size_t kMaxOpenDatasets = 32'768;
 
 std::vector<Index> choose_chunk(Indices shape, Index element_size, bool grows, bool filtered) {
   std::vector<Index> chunk(shape.begin(), shape.end());
@@ -60,19 +62,29 @@ ArrayFile::ArrayFile(hid_t file, std::optional<std::size_t> rank)
     : file_(file), rank_(rank), collective_(rank ? mpi::collective_transfer() : h5::Id()) {}
 
 ArrayFile::Dataset& ArrayFile::remember(const std::string& path, h5::Id id) {
-  if (datasets_.size() >= kMaxOpenDatasets) datasets_.erase(datasets_.begin());
+  forget(path);
+  if (datasets_.size() >= std::min(kFewOpenDatasets + reopened_, kMaxOpenDatasets))
+    forget(datasets_.begin()->first);
   h5::Id type(H5Dget_type(id), "cannot inspect '", path, "'");
   h5::Id space(H5Dget_space(id), "cannot inspect '", path, "'");
   h5::Extent extent = h5::Extent::of(space);
   const std::uint64_t address = h5::address_of(info_of(id, ".").token);
   const bool is_filtered =
       rank_ && h5::Storage::of(h5::Id(H5Dget_create_plist(id), "cannot inspect '", path, "'")).filtered;
+  addresses_.insert(address);
   return datasets_[path] = {.id = std::move(id),
                             .address = address,
                             .is_filtered = is_filtered,
                             .type = std::move(type),
                             .extent = std::move(extent),
                             .file_space = std::move(space)};
+}
+
+void ArrayFile::forget(const std::string& path) {
+  if (const auto found = datasets_.find(path); found != datasets_.end()) {
+    addresses_.erase(found->second.address);
+    datasets_.erase(found);
+  }
 }
 
 ArrayFile::Dataset* ArrayFile::find(const std::string& path) {
@@ -89,14 +101,13 @@ ArrayFile::Dataset* ArrayFile::find(const std::string& path) {
       }
       return &known;
     }
-    datasets_.erase(found);
+    forget(path);
   }
   if (info.type == H5O_TYPE_UNKNOWN) return nullptr;
   if (info.type != H5O_TYPE_DATASET) fail(Fault::kArgument, "'", path, "' exists, and is not a dataset");
   // With two names for one dataset, what is known under either can be changed through the other.
-  shared_ = shared_ || std::ranges::any_of(datasets_, [&](const auto& known) {
-              return known.second.address == h5::address_of(info.token);
-            });
+  shared_ = shared_ || addresses_.contains(h5::address_of(info.token));
+  ++reopened_;
   const bool filtered =
       h5::Storage::of(h5::Id(H5Dget_create_plist(h5::Id(H5Dopen2(file_, path.c_str(), H5P_DEFAULT),
                                                         "cannot open '", path, "'")),
@@ -162,8 +173,8 @@ void ArrayFile::write(const std::string& path, Dataset* dataset, const Values& v
       std::string spare = path + '~';
       while (H5Lexists(file_, spare.c_str(), H5P_DEFAULT) > 0) spare += '~';
       h5::Id fresh = std::move(create(spare, values.type, values.shape, false, layout).id);
-      datasets_.erase(spare);
-      datasets_.erase(path);
+      forget(spare);
+      forget(path);
       h5::check(H5Ldelete(file_, path.c_str(), H5P_DEFAULT), "cannot replace '", path, "'");
       h5::check(H5Lmove(file_, spare.c_str(), file_, path.c_str(), H5P_DEFAULT, H5P_DEFAULT),
                 "cannot replace '", path, "'");

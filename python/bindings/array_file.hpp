@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "hdf5/filters.hpp"
 
@@ -41,7 +42,10 @@ class ArrayFile {
 
   // From now on, others may change the file between calls.
   void share() { shared_ = true; }
-  void close_datasets() { datasets_.clear(); }
+  void close_datasets() {
+    datasets_.clear();
+    addresses_.clear();
+  }
 
  private:
   struct Dataset {
@@ -58,6 +62,7 @@ class ArrayFile {
 
   Dataset* find(const std::string& path);
   Dataset& remember(const std::string& path, h5::Id id);
+  void forget(const std::string& path);
   Dataset& create(const std::string& path, hid_t type, h5::Indices shape, bool grows, const Layout& layout);
   void write(const std::string& path, Dataset* dataset, const Values& values, const Layout& layout,
              bool same_type);
@@ -72,6 +77,8 @@ class ArrayFile {
   h5::Id collective_;
   bool shared_ = false;
   std::unordered_map<std::string, Dataset> datasets_;
+  std::unordered_set<std::uint64_t> addresses_;  // of those
+  std::size_t reopened_ = 0;
 };
 
 }  // namespace volstream::python

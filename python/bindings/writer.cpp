@@ -189,11 +189,7 @@ class Writer {
       layout.filters.push_back({id, H5Z_FLAG_OPTIONAL, parameters});
     const std::string name = subscriber::normal_path(from_python(path));
     const auto put_mode = static_cast<ArrayFile::Mode>(mode);
-    nb::object array = nb::borrow(value);
-    if (!PyArray_CheckExact(value.ptr()) || !PyArray_IS_C_CONTIGUOUS(as_array(value)) ||
-        !is_storable(as_array(value))) {
-      array = coerce_(path, value, nb::none(), false);
-    }
+    const nb::object array = storable_array(path, value);
     const auto stored = try_put(put_mode, name, array, placement, layout, false);
     if (!stored) return;
     // Values that the dataset's type can hold are converted to it. Others replace the dataset, if they may.
@@ -211,9 +207,17 @@ class Writer {
     std::shared_ptr<const Form> form;
   };
 
-  static bool is_storable(PyArrayObject* array) {
-    return PyArray_DESCR(array)->kind != 'U' && PyArray_DESCR(array)->kind != 'T' &&
-           PyArray_DESCR(array)->kind != 'V';
+  // The common values need no call into Python.
+  nb::object storable_array(const nb::str& path, nb::handle value) const {
+    PyObject* object = value.ptr();
+    if (PyArray_CheckExact(object) && PyArray_IS_C_CONTIGUOUS(as_array(value))) {
+      PyArray_Descr* dtype = PyArray_DESCR(as_array(value));
+      const bool may_have_text = dtype->kind == 'U' || dtype->kind == 'T' || dtype->kind == 'V';
+      if (!may_have_text || dtypes_.contains(reinterpret_cast<PyObject*>(dtype))) return nb::borrow(value);
+    } else if (PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyArray_IsScalar(object, Number)) {
+      return checked(PyArray_FromAny(object, nullptr, 0, 0, 0, nullptr));
+    }
+    return coerce_(path, value, nb::none(), false);
   }
 
   void abandon() {

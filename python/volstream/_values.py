@@ -53,10 +53,13 @@ def _converted(array: Array, stored: np.dtype[Any]) -> Array | None:
                 return None
             record[name] = field
         return record
+    if stored.kind in "fc" and array.dtype.kind in ("f", stored.kind):
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                return array.astype(stored, order="C")
+        except FloatingPointError:
+            return None
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         converted = array.astype(stored, order="C")
-        if stored.kind in "fc" and array.dtype.kind in ("f", stored.kind):
-            kept = np.array_equal(np.isfinite(converted), np.isfinite(array))
-        else:
-            kept = np.array_equal(converted, array) and np.array_equal(converted.astype(array.dtype), array)
+        kept = np.array_equal(converted, array) and np.array_equal(converted.astype(array.dtype), array)
     return converted if kept else None

@@ -88,6 +88,32 @@ def test_rows_appended_under_two_names_of_one_dataset_are_all_kept(other):
         assert file["g/rows"][:].tolist() == list(range(6))
 
 
+def test_more_datasets_than_stay_open_at_first_all_keep_their_rows():
+    with volstream.create("run.h5") as out:
+        for n in range(3):
+            with out.step():
+                for index in range(700):
+                    out.append(f"/d{index}", n + index)
+    with h5py.File("run.h5") as file:
+        assert [file[f"d{index}"][:].tolist() for index in range(700)] == [
+            [n, n + 1, n + 2] for n in range(700)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"), [("f8", "f4"), ("f4", "f2"), ("g", "f8"), ("c16", "c8"), ("f8", "c8"), ("f8", ">f4")]
+)
+def test_a_float_is_rounded_to_its_dataset_but_never_overflows(given, stored):
+    fitting = np.array([0.1, np.finfo(given).tiny, np.inf, np.nan], given)
+    with volstream.create("run.h5") as out, out.step():
+        out.extend("/x", np.empty(0, stored))
+        out.extend("/x", fitting)
+        with pytest.raises(ValueError, match="cannot hold"):
+            out.extend("/x", np.array([1] * 100 + [np.finfo(given).max], given))
+    with h5py.File("run.h5") as file:
+        assert_array_equal(file["x"][:], fitting.astype(stored))
+
+
 def test_a_stream_with_no_store_leaves_nothing():
     with volstream.create("run.h5", store="none") as out, out.step():
         out.write("/n", 1)
