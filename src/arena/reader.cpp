@@ -36,6 +36,15 @@ struct Connection {
 };
 
 void Message::reset() {
+  unpin();
+  release_copy();
+}
+
+void Message::release_copy() {
+  if (copy_) std::exchange(copy_, nullptr)->is_held.store(false, std::memory_order_release);
+}
+
+void Message::unpin() {
   // A forked child shares the seat with its parent, whose pin this still is.
   if (connection_ && !connection_->origin.forked()) {
     connection_->pinned_bytes.fetch_sub(size_, std::memory_order_relaxed);
@@ -46,7 +55,7 @@ void Message::reset() {
 
 ByteSpan Message::at(std::uint64_t offset, std::uint64_t size) const {
   if (offset > size_ || size > size_ - offset) Decoder::malformed();
-  if (!connection_) return std::span(copy_).subspan(offset, size);
+  if (!connection_) return copy_ ? std::span(copy_->bytes).subspan(offset, size) : ByteSpan();
   const auto after = std::ranges::upper_bound(parts_, offset, {}, &Part::start);
   if (after == parts_.begin() || (after != parts_.end() && offset + size > after->start))
     Decoder::malformed();
@@ -203,9 +212,9 @@ Reader::Result Reader::take(std::uint64_t step, const Deadline& deadline, Messag
   advance(step);
   if (const Result result = wait_for(step, deadline); result != Result::kAbsent) return result;
   if (!try_pin(step, message)) {
-    const auto frame = spill_
-                           ? read_spilled(spill_, connection_->header(), step, spill_offset_, message.copy_)
-                           : std::nullopt;
+    const auto room = [&](std::size_t size) { return room_for_copy(message, size); };
+    const auto frame =
+        spill_ ? read_spilled(spill_, connection_->header(), step, spill_offset_, room) : std::nullopt;
     if (!frame) return Result::kAbsent;
     message.size_ = frame->size;
     message.descriptor_size_ = frame->descriptor_size;
@@ -242,9 +251,10 @@ bool Reader::try_pin(std::uint64_t step, Message& message) {
   const std::uint64_t pinned_before =
       connection.pinned_bytes.fetch_add(table.size, std::memory_order_relaxed);
   const bool keep = pin + 1 != pins.end() && pinned_before <= connection.arena.bytes().size() / kPinnedShare;
+  if (keep) copies_ = {};
   if (keep && table.size < kPrefaultFromBytes) return true;
 
-  if (!keep) message.copy_.resize(table.size);
+  const MutableSpan copy = keep ? MutableSpan() : room_for_copy(message, table.size);
   for (std::size_t index = 0; index < table.parts && message.parts_[index].start < table.size; ++index) {
     const Part part = message.parts_[index];
     const std::uint64_t end =
@@ -254,10 +264,27 @@ bool Reader::try_pin(std::uint64_t step, Message& message) {
       connection.arena.prefault(part.offset, bytes.size());
       prefaulted_ = part.offset + bytes.size();
     }
-    if (!keep) copy_bytes(&message.copy_[part.start], bytes);
+    if (!keep) copy_bytes(&copy[part.start], bytes);
   }
-  if (!keep) message.reset();
+  if (!keep) message.unpin();
   return true;
+}
+
+MutableSpan Reader::room_for_copy(Message& message, std::size_t size) {
+  message.release_copy();
+  const auto fits = [&](const std::shared_ptr<Message::Copy>& copy) {
+    return copy && !copy->is_held.load(std::memory_order_acquire) && size <= copy->bytes.capacity() &&
+           size >= copy->bytes.capacity() / 2;
+  };
+  if (!fits(copies_[0])) std::swap(copies_[0], copies_[1]);
+  if (!fits(copies_[0])) {
+    copies_[0] = std::make_shared<Message::Copy>();
+    copies_[0]->bytes.reserve(size + size / 16);
+  }
+  message.copy_ = copies_[0];
+  message.copy_->is_held.store(true, std::memory_order_relaxed);
+  message.copy_->bytes.resize(size);
+  return message.copy_->bytes;
 }
 
 void Reader::advance(std::uint64_t step) {

@@ -32,12 +32,21 @@ class Message {
  private:
   friend class Reader;
 
+  // The reader uses it again once no message has it, since fresh memory costs more than the copying.
+  struct Copy {
+    Bytes bytes;
+    std::atomic<bool> is_held{false};
+  };
+
+  void unpin();
+  void release_copy();
+
   std::shared_ptr<Connection> connection_;
   std::size_t pin_ = 0;
   std::span<const Part> parts_;
   std::uint64_t size_ = 0;
   std::uint64_t descriptor_size_ = 0;
-  Bytes copy_;
+  std::shared_ptr<Copy> copy_;
 };
 
 // For one thread at a time.
@@ -96,6 +105,7 @@ class Reader {
   std::optional<Packet> reply(Verb verb);
   [[noreturn]] void no_answer() const;
   bool try_pin(std::uint64_t step, Message& message);
+  MutableSpan room_for_copy(Message& message, std::size_t size);
   void nudge_writer();
 
   std::string file_path_;
@@ -108,6 +118,7 @@ class Reader {
   std::uint64_t captured_step_ = kNever;
   std::uint64_t prefaulted_ = 0;
   std::uint64_t answered_ticket_ = 0;
+  std::array<std::shared_ptr<Message::Copy>, 2> copies_;  // a loop often holds one step as it takes the next
   std::optional<Bytes> schema_;
   Rhythm rhythm_;
   bool gone_ = false;

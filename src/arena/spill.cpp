@@ -84,7 +84,8 @@ std::uint64_t SpillWriter::step_that_fits(std::uint64_t bytes) const {
 }
 
 std::optional<Frame> read_spilled(const Fd& spill, const Header& header, std::uint64_t step,
-                                  std::uint64_t& offset, Bytes& message) {
+                                  std::uint64_t& offset,
+                                  const std::function<MutableSpan(std::size_t)>& room) {
   for (;;) {
     offset = std::max(offset, header.spill_begin.load());
     const std::uint64_t end = header.spill_end.load();
@@ -97,8 +98,7 @@ std::optional<Frame> read_spilled(const Fd& spill, const Header& header, std::ui
     if (frame.size > end - offset || frame.descriptor_size > frame.size) Decoder::malformed();
     if (frame.tag > tag_of(step)) return std::nullopt;
     if (frame.tag == tag_of(step)) {
-      message.resize(frame.size);
-      read_wrapped(spill, offset + sizeof(Frame), message);
+      read_wrapped(spill, offset + sizeof(Frame), room(frame.size));
       if (freed()) continue;
     }
     offset += sizeof(Frame) + frame.size;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
 
 #include "arena/layout.hpp"
@@ -51,9 +52,9 @@ class SpillWriter {
   std::deque<Stretch> stretches_;
 };
 
-// Finds `step` in the frames from `offset` on, reads its message and moves `offset` past it. Nothing if it is
-// not there.
+// Finds `step` in the frames from `offset` on, reads its message into `room(size)` and moves `offset` past
+// it. Nothing if it is not there.
 std::optional<Frame> read_spilled(const Fd& spill, const Header& header, std::uint64_t step,
-                                  std::uint64_t& offset, Bytes& message);
+                                  std::uint64_t& offset, const std::function<MutableSpan(std::size_t)>& room);
 
 }  // namespace volstream::arena
