@@ -1,6 +1,9 @@
 #include "connector/transfer.hpp"
 
+#include <numeric>
+
 #include "hdf5/scratch.hpp"
+#include "subscriber/strided.hpp"
 
 namespace volstream::connector {
 namespace {
@@ -26,6 +29,62 @@ bool sets_every_member(hid_t from, hid_t to) {
     }
   }
   return true;
+}
+
+// A regular hyperslab as a strided array. Each of its axes is two: the blocks, and the elements of a block.
+struct Strided {
+  subscriber::Placement place;
+  std::vector<h5::Index> count;
+};
+
+std::optional<Strided> as_strided(hid_t space) {
+  if (H5Sget_select_type(space) != H5S_SEL_HYPERSLABS || H5Sis_regular_hyperslab(space) <= 0)
+    return std::nullopt;
+  const std::vector<h5::Index> dims = h5::Extent::of(space).dims;
+  if (2 * dims.size() > manifest::kMaxRank) return std::nullopt;
+  manifest::Coordinates first{};
+  manifest::Coordinates last{};
+  manifest::Coordinates stride{};
+  manifest::Coordinates blocks{};
+  manifest::Coordinates block{};
+  // The bounds, unlike a hyperslab's own start, include what H5Soffset_simple set.
+  h5::check(H5Sget_select_bounds(space, first.data(), last.data()) |
+                H5Sget_regular_hyperslab(space, nullptr, stride.data(), blocks.data(), block.data()),
+            kInspectingWrite);
+  Strided strided{.place = {}, .count = std::vector<h5::Index>(2 * dims.size())};
+  h5::Index pitch = 1;
+  for (std::size_t axis = dims.size(); axis-- > 0; pitch *= dims[axis]) {
+    strided.place.offset += first[axis] * pitch;
+    strided.place.pitch[2 * axis] = stride[axis] * pitch;
+    strided.place.pitch[2 * axis + 1] = pitch;
+    strided.count[2 * axis] = blocks[axis];
+    strided.count[2 * axis + 1] = block[axis];
+  }
+  return strided;
+}
+
+// As Written::gather. H5Dgather would make a call for each run, which may be one element.
+void gather_strided(const Strided& from, const std::byte* buffer, std::size_t size, std::byte* scratch,
+                    std::size_t batch, const std::function<void(std::size_t)>& use) {
+  // A batch is some rows of `axis`, and each row is all of the later axes.
+  std::size_t axis = from.count.size() - 1;
+  h5::Index row = 1;
+  subscriber::Placement dense;
+  for (dense.pitch[axis] = row; axis > 0 && from.count[axis] <= batch / row; dense.pitch[--axis] = row)
+    row *= from.count[axis];
+  std::vector<h5::Index> count = from.count;
+  std::fill_n(count.begin(), axis, 1);
+  subscriber::Placement place = from.place;
+  manifest::Coordinates position{};
+  do {
+    for (position[axis] = 0; position[axis] < from.count[axis]; position[axis] += count[axis]) {
+      count[axis] = std::min<h5::Index>(batch / row, from.count[axis] - position[axis]);
+      place.offset =
+          std::inner_product(position.begin(), position.end(), place.pitch.begin(), from.place.offset);
+      subscriber::copy_strided(scratch, dense, buffer, place, count, size);
+      use(count[axis] * row);
+    }
+  } while (manifest::next_position({position.data(), axis}, from.count));
 }
 
 }  // namespace
@@ -124,11 +183,14 @@ void Written::gather(std::byte* scratch, std::size_t batch,
     }
     return;
   }
+  const hid_t space = transfer_.memory_space == H5S_ALL ? transfer_.file_space : transfer_.memory_space;
+  if (const auto strided = as_strided(space))
+    return gather_strided(*strided, static_cast<const std::byte*>(transfer_.buffer), size, scratch, batch,
+                          use);
   std::function<void(std::size_t)> use_bytes = [&](std::size_t bytes) { use(bytes / size); };
   const auto callback = [](const void*, std::size_t bytes, void* data) {
     return h5::guarded("gather", [&] { return (*static_cast<decltype(use_bytes)*>(data))(bytes), 0; });
   };
-  const hid_t space = transfer_.memory_space == H5S_ALL ? transfer_.file_space : transfer_.memory_space;
   h5::check(
       H5Dgather(space, transfer_.buffer, transfer_.memory_type, batch * size, scratch, callback, &use_bytes),
       "cannot gather the selected elements");

@@ -54,6 +54,33 @@ Ints indices_of(hid_t selection) {
   return found;
 }
 
+TEST_P(Selections, TakeFromMemoryWhatHdf5Gathers) {
+  std::mt19937 random(1091);
+  std::vector<Id> selections;
+  for (const Dims& dims : {Dims{40}, Dims{7, 9}, Dims{4, 5, 6}}) {
+    for (int count = 0; count < 8; ++count) selections.push_back(random_selection(dims, random));
+  }
+  // These are converted in several batches, which end inside a row and between rows.
+  selections.push_back(box({2, 80'000}, {0, 1}, {2, 35'000}, {1, 2}));
+  selections.push_back(box({300, 301}, {1, 2}, {150, 290}, {2, 1}));
+  const std::array types{H5T_NATIVE_INT, H5T_NATIVE_DOUBLE};
+  const Ints buffer = iota(160'000);
+  const Id reader = deliver({"/x"}, [&](hid_t file) {
+    for (const hid_t type : types) {
+      for (const Id& selection : selections) {
+        in_step(file, [&] {
+          const Id x = dataset(file, "x", {hsize_t(H5Sget_select_npoints(selection))}, type);
+          EXPECT_OK(H5Dwrite(x, H5T_NATIVE_INT, selection, H5S_ALL, H5P_DEFAULT, buffer.data()));
+        });
+      }
+    }
+  });
+  for (std::size_t step = 0; step < types.size() * selections.size(); ++step) {
+    const Paths expected{{"/x", cells(indices_of(selections[step % selections.size()]))}};
+    EXPECT_TRUE(acquire(reader).paths == expected) << "in step " << step;
+  }
+}
+
 TEST_P(Selections, DeliverWhereARandomSelectionMeetsRandomWrites) {
   std::mt19937 random(1091);
   const std::vector<Dims> shapes{{40}, {7, 9}, {4, 5, 6}};
