@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -14,6 +15,8 @@ def test_every_benchmark_runs_and_loses_no_step(root):
     results = json.loads(Path("results.json").read_text())
     assert results["failures"] == []
     assert set(results["throughput"]["ratios"]["Stream only / SST"]) == {"tick", "tail"}
+    chart = subprocess.check_output([sys.executable, root / "benchmarks/chart.py", "results.json"])
+    assert {"tick", "strided"} <= {element.text for element in ElementTree.fromstring(chart)}
 
 
 def test_a_short_soak_finds_nothing_wrong(root):
