@@ -151,6 +151,18 @@ herr_t read(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spa
   });
 }
 
+// For a call that may have changed elements which the manifest will not list.
+void note_unlisted(Object& object) {
+  Stream* stream = stream_of(object);
+  if (stream != nullptr && stream->capture() != nullptr) stream->capture()->reshape();
+}
+
+// HDF5 does not take back the part of a change that it had made before it failed.
+herr_t failed(std::span<void*> wrappers) {
+  for (void* wrapper : wrappers) note_unlisted(as_it_is(wrapper));
+  return -1;
+}
+
 // With no file, the capture is the write: one with bad arguments changes nothing, and the step can go on.
 template <class Record>
 void capture_write(Object& object, Record record) {
@@ -160,6 +172,7 @@ void capture_write(Object& object, Record record) {
     // A commit flushes only the chunk caches of the stream's own opens.
     if (stream->medium()->is_linked && !stream->has_ranks()) object.under.flush_dataset();
     const VariablePointer& variable = variable_of(*stream, object);
+    if (variable && variable->storage.elsewhere) note_unlisted(object);
     if (variable && stream->flush_order() != nullptr) stream->flush_order()->changed(variable);
     if (variable && stream->capture() != nullptr) record(*stream->capture(), variable);
   };
@@ -192,13 +205,14 @@ herr_t dataset_write(std::size_t count, void* wrappers[], hid_t types[], hid_t m
     };
     if (unstored == 0 && is_any_parallel(count, wrappers)) {
       for (std::size_t index = 0; index < count; ++index) {
-        if (write_in_parallel(as_it_is(wrappers[index]), transfer_of(index)) < 0) return -1;
+        if (write_in_parallel(as_it_is(wrappers[index]), transfer_of(index)) < 0)
+          return failed({wrappers, count});
       }
     } else if (unstored == 0) {
       Unwrapped datasets(count, wrappers);
       if (H5VLdataset_write(count, datasets.objects(), datasets.connector(), types, memory_spaces,
                             file_spaces, transfer, buffers, nullptr) < 0) {
-        return -1;
+        return failed({wrappers, count});
       }
     } else if (unstored != count) {
       fail(Fault::kArgument, "one call cannot write both to a stream with no file and to a file");
@@ -229,8 +243,10 @@ herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* 
   if (stream.has_ranks()) stream.before_collective(mpi::Call::kChange, hash_of(dims));
   begin_writing(stream, object);
   const auto native = [&] { return call_under<H5VLdataset_specific>(object.under, args, transfer, nullptr); };
-  if ((shrinks && stream.medium()->team ? shrink_in_parallel(*stream.medium(), native) : native()) < 0)
+  if ((shrinks && stream.medium()->team ? shrink_in_parallel(*stream.medium(), native) : native()) < 0) {
+    note_unlisted(object);
     return -1;
+  }
   if (stream.has_ranks()) stream.after_collective();
   if (grows || shrinks) {
     std::ranges::copy(dims, variable->extent.dims.begin());

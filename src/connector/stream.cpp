@@ -96,6 +96,8 @@ void Stream::commit_unnumbered(mpi::Call call) {
 
 void Stream::commit(bool flush) {
   const std::uint64_t wall_time_ns = wall_time_ns_ != 0 ? wall_time_ns_ : wall_time_now_ns();
+  // Another file's virtual dataset may have written here.
+  if (medium_->is_linked) capture_->reshape();
   store_step(flush, wall_time_ns);
   // A stream with no file is flushed only so that a later abort can come back here, and the catalog can
   // restore extents without that.

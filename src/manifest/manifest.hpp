@@ -11,8 +11,8 @@
 // Numbers are varints, unless a width is given.
 //
 // Flag 1 says that the step did more than add objects, grow datasets and write: it deleted, renamed, replaced
-// or shrank something. A variable has every path that led to it, and its dims, as they were at the end of the
-// step.
+// or shrank something, or may have changed elements that it does not list. A variable has every path that led
+// to it, and its dims, as they were at the end of the step.
 //
 // Flag 2 says that the step is the whole of a file that had no history, and stands for a list of all that it
 // held.

@@ -143,6 +143,19 @@ TEST_P(Writes, ABadWriteFailsAndTheStepGoesOn) {
   EXPECT_EQ(acquire(reader).paths, (Paths{{"/x", cells({7}, 1)}}));
 }
 
+TEST_P(Writes, OneThatFailsHalfwayDoesNotShowInAnEarlierStep) {
+  const Id reader = deliver({"/x"}, [](hid_t file) {
+    const Id x = dataset(file, "x", {64}, H5T_NATIVE_SCHAR, chunked({8}));
+    in_step(file, [&] { write(x, Ints(64, 1)); });
+    const Id transfer = H5Pcreate(H5P_DATASET_XFER);
+    H5Pset_type_conv_cb(transfer, [](auto...) { return H5T_CONV_ABORT; }, nullptr);
+    in_step(file, [&] {
+      EXPECT_REFUSED(H5Dwrite(x, H5T_NATIVE_INT, H5S_ALL, H5S_ALL, transfer, iota(64, 100).data()), "conver");
+    });
+  });
+  EXPECT_EQ(acquire(reader).paths, (Paths{{"/x", cells(Ints(64, 1))}}));
+}
+
 TEST_P(Writes, OneCallWritesSeveralDatasets) {
   const Id reader = deliver({"/a", "/b"}, [](hid_t file) {
     in_step(file, [&] {

@@ -260,3 +260,18 @@ def test_assigning_in_h5py_replaces_only_a_dataset_of_an_earlier_step(deliver):
             out.h5["x"] = 6
 
     assert [step["/x"].tolist() for step in deliver([first, second], "/x*")] == [[1, 2], [3.5, 4.5, 5.5]]
+
+
+@pytest.mark.parametrize("source", [".", "run.h5"])
+def test_a_later_write_through_a_virtual_dataset_does_not_show_in_a_replay(source):
+    layout = h5py.VirtualLayout((64,), "f8")
+    layout[:] = h5py.VirtualSource(source, "x", (64,))
+    with volstream.create("run.h5") as out, volstream.create("master.h5") as master:
+        with out.step():
+            out.write("/x", np.ones(64), chunks=(8,))
+            virtual = (out if source == "." else master).h5.create_virtual_dataset("virtual", layout)
+        with out.step():
+            virtual[:] = 2
+    with volstream.snapshot("run.h5") as file:
+        assert_array_equal(file["x"], np.full(64, 2))
+    assert_array_equal(next(iter(volstream.follow("run.h5", "/x")))["/x"], np.ones(64))
