@@ -6,18 +6,10 @@
 #include <unistd.h>
 
 #include "arena/layout.hpp"
+#include "base/advice.hpp"
 #include "base/ranges.hpp"
 
 namespace volstream::arena {
-namespace {
-
-// From Linux 5.14 and 6.1, which are later than some C libraries' headers.
-constexpr int kPopulateRead = 22;
-constexpr int kPopulateWrite = 23;
-constexpr int kCollapse = 25;
-constexpr std::uint64_t kHugePageBytes = 2 << 20;
-
-}  // namespace
 
 Fd create_shared_memory(const char* label, std::uint64_t size) {
   Fd memory(checked_call([&] { return ::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING); },

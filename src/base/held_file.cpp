@@ -11,6 +11,8 @@
 #include <mutex>
 #include <set>
 
+#include "base/advice.hpp"
+
 namespace volstream {
 namespace {
 
@@ -126,6 +128,22 @@ std::shared_ptr<const Fd> HeldFile::fd() {
     fail(Fault::kNotFound, "'", path_, "' was deleted or moved while it was in use");
   lock.lock();
   return hold(std::move(fd));
+}
+
+// The mapping is never touched, so a fault is an error of the call rather than SIGBUS.
+void HeldFile::populate(std::uint64_t offset) noexcept {
+  std::unique_lock lock(spares().mutex);  // no fork may come between mapping the file and saying so
+  if (!fd_) return;
+  void* pages = ::mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd_->get(), off_t(offset));
+  if (pages == MAP_FAILED) return;
+  ::madvise(pages, 1, MADV_DONTFORK);
+  lock.unlock();
+  // Faults in a mapping that is not sequential count as misses, and after some the kernel reads ahead no
+  // more.
+  ::madvise(pages, 1, MADV_SEQUENTIAL);
+  ::madvise(pages, 1, MADV_HUGEPAGE);
+  ::madvise(pages, 1, kPopulateWrite);
+  ::munmap(pages, 1);
 }
 
 bool HeldFile::put_away() {

@@ -31,6 +31,10 @@ class HeldFile {
   std::shared_ptr<const Fd> fd();
   [[nodiscard]] const std::string& path() const { return path_; }
 
+  // Brings the huge page that starts at `offset` into the page cache, ready to be written, if it can. It is
+  // then dirty, but no byte changes.
+  void populate(std::uint64_t offset) noexcept;
+
   // A lock that lasts as long as this object. False if another holds it. Where the filesystem has no locks,
   // it holds among the processes of this host.
   bool try_lock();

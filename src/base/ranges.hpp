@@ -31,6 +31,16 @@ std::span<Byte> slice(std::span<Byte> buffer, std::uint64_t origin, Range part) 
   return buffer.subspan(part.begin - origin, part.size());
 }
 
+// Cuts `range` at every multiple of `unit`.
+template <class Visit>
+void for_each_aligned(Range range, std::uint64_t unit, Visit visit) {
+  while (!range.empty()) {
+    const Range piece = range & Range::at(range.begin / unit * unit, unit);
+    visit(piece);
+    range.begin = piece.end;
+  }
+}
+
 // Disjoint ranges, each with a value. Cutting a range copies its value to both pieces.
 template <class Value>
 class RangeMap {
@@ -43,8 +53,8 @@ class RangeMap {
   void assign(Range range, Value value) {
     if (range.empty()) return;
     auto at = first_ending_after(entries_, range.begin);
-    if (at != entries_.end() && at->first == range.begin && at->second.end == range.end) {
-      at->second.value = std::move(value);
+    if (at != entries_.end() && at->first == range.begin && can_grow(at, range.end)) {
+      at->second = {range.end, std::move(value)};
       return;
     }
     entries_.emplace_hint(cut(at, range), range.begin, Entry{range.end, std::move(value)});
@@ -83,6 +93,12 @@ class RangeMap {
     walk(range, [](Range, const Value&) {}, outside);
   }
 
+  [[nodiscard]] bool overlaps(Range range) const {
+    if (range.empty()) return false;
+    const auto at = first_ending_after(entries_, range.begin);
+    return at != entries_.end() && at->first < range.end;
+  }
+
   // The whole entry that holds `address`, or an empty range and null.
   std::pair<Range, Value*> find(std::uint64_t address) {
     const auto at = first_ending_after(entries_, address);
@@ -102,6 +118,10 @@ class RangeMap {
     auto at = entries.upper_bound(address);
     if (at != entries.begin() && std::prev(at)->second.end > address) --at;
     return at;
+  }
+
+  [[nodiscard]] bool can_grow(typename Entries::const_iterator at, std::uint64_t end) const {
+    return end == at->second.end || (end > at->second.end && (++at == entries_.end() || at->first >= end));
   }
 
   // Returns the first entry after `range`.
@@ -131,6 +151,7 @@ class RangeSet : private RangeMap<std::monostate> {
   using RangeMap::empty;
   using RangeMap::erase;
   using RangeMap::for_each_gap;
+  using RangeMap::overlaps;
   using RangeMap::size;
 
   void insert(Range range) {

@@ -15,20 +15,26 @@ namespace {
 // opening a large file slow.
 constexpr std::uint64_t kHashedEdgeBytes = 4 << 20;
 
-// Calls `visit(range)` for pieces of at most a blob's size that together cover the extents. Neighbours are
-// joined, except that a piece ends where a large extent begins, so that a blob is read in one go.
+// Reading this many bytes more costs less than another system call.
+constexpr std::uint64_t kMaxReadGapBytes = 4096;
+
+// Calls `visit(range)` for pieces of at most a blob's size that together cover the extents. Those that are at
+// most `gap` apart are joined, except that a piece ends where a large extent begins, so that a blob is read
+// in one go.
 template <class Visit>
-void for_each_piece(const Overlay& overlay, Visit visit) {
+void for_each_piece(const Overlay& overlay, std::uint64_t gap, Visit visit) {
   Range piece;
+  const auto joins = [&](Range part) {
+    return !piece.empty() && part.begin - piece.end <= gap && part.end - piece.begin <= kMaxBlobBytes;
+  };
   overlay.for_each_redone([&](Range range, const Source&) {
-    while (!range.empty()) {
-      const Range part = range & Range::at(range.begin, kMaxBlobBytes);
-      if (part.begin != piece.end || piece.size() + part.size() > kMaxBlobBytes) {
+    for_each_blob_sized(range, [&](Range part) {
+      if (!joins(part)) {
         if (!piece.empty()) visit(piece);
         piece.begin = part.begin;
       }
-      piece.end = range.begin = part.end;
-    }
+      piece.end = part.end;
+    });
   });
   if (!piece.empty()) visit(piece);
 }
@@ -145,25 +151,32 @@ void Checkpointer::prepare(Batch& batch) {
   }
   Bytes before;
   Bytes after;
-  for_each_piece(batch.overlay, [&](Range piece) {
+  for_each_piece(batch.overlay, kMaxReadGapBytes, [&](Range piece) {
     before.resize(std::max(before.size(), piece.size()));
     after.resize(before.size());
     const auto part_of = [&](Bytes& buffer, Range part) {
       return slice(MutableSpan(buffer), piece.begin, part);
     };
-    batch.overlay.read(state, piece.begin, part_of(after, piece));
-    batch.unwritten.walk(
-        piece, [&](Range part) { zero_bytes(part_of(before, part)); },
-        [&](Range part) {
-          if (replaced) {
-            lost_undo |= !replaced->covers(part);
-            replaced->read(state, part.begin, part_of(before, part));
-            return;
-          }
-          file_.read_padded(part.begin, part_of(before, part));
-          head.checkpoint.header.restore(part.begin, part_of(before, part));
-          undo_.save(part.begin, part_of(before, part));
-        });
+    if (replaced) {
+      replaced->read(state, piece.begin, part_of(before, piece));
+    } else {
+      file_.read_padded(piece.begin, part_of(before, piece));
+      head.checkpoint.header.restore(piece.begin, part_of(before, piece));
+    }
+    const auto save = [&](Range part) {
+      if (replaced) {
+        lost_undo |= !replaced->covers(part);
+      } else {
+        undo_.save(part.begin, part_of(before, part));
+      }
+    };
+    batch.overlay.walk_redone(
+        piece,
+        [&](Range extent, const Source& source) {
+          source.read(folder_, extent.begin, part_of(after, extent));
+          batch.unwritten.walk(extent, [&](Range part) { zero_bytes(part_of(before, part)); }, save);
+        },
+        [&](Range gap) { copy_bytes(part_of(after, gap).data(), part_of(before, gap)); });
     for_each_outside(piece, head.unhashed, [&](Range part) {
       changes.add(part.end, data_checksum(part_of(before, part)) ^ data_checksum(part_of(after, part)));
     });
@@ -201,7 +214,8 @@ void Checkpointer::prepare(Batch& batch) {
 void Checkpointer::write_extents(Batch& batch) {
   const Header& header = head_.value().checkpoint.header;
   Bytes buffer;
-  for_each_piece(batch.overlay, [&](Range piece) {
+  // A power cut may garble what is being written, so only what the journal can redo is.
+  for_each_piece(batch.overlay, 0, [&](Range piece) {
     buffer.resize(std::max(buffer.size(), piece.size()));
     for_each_outside(piece, header.range(), [&](Range part) {
       const auto bytes = std::span(buffer).first(part.size());
@@ -209,6 +223,13 @@ void Checkpointer::write_extents(Batch& batch) {
       file_.write(part.begin, bytes);
     });
   });
+}
+
+// For a segment that gets no more commits for now. Its data file may have been prepared for more.
+void Checkpointer::trim_payloads() {
+  const State& applied = head_.value().applied;
+  const auto data = folder_.open(applied.segment, Part::kLogData, Access::kWrite);
+  if (data && data->status().size > applied.data_end) data->resize(applied.data_end);
 }
 
 void Checkpointer::apply(Batch& batch) {
@@ -221,6 +242,7 @@ void Checkpointer::apply(Batch& batch) {
   write_mark(file_, header, mark_token(head.id, head.checkpoint.commits), mark);
   if (!head.writes_through()) write_extents(batch);
   folder_.sync(file_);
+  if (batch.state.segment != head.applied.segment) trim_payloads();
   head.applied = std::move(batch.state);
   publish(std::move(head));
 }
@@ -316,6 +338,7 @@ void Checkpointer::check_contents() {
 void Checkpointer::seal() {
   Head head = head_.value();
   heads_->settle(head);  // the head before it would not know the file without its mark
+  trim_payloads();
   if (file_.status().size != head.applied.size) {
     file_.resize(head.applied.size);
     folder_.sync(file_);  // before the mark goes, since an unmarked file must be exact

@@ -51,6 +51,7 @@ class Checkpointer {
   void prepare(Batch& batch);
   void apply(Batch& batch);
   void write_extents(Batch& batch);
+  void trim_payloads();
   void publish(Head head);
 
   Folder folder_;

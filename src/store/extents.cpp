@@ -10,8 +10,6 @@ constexpr unsigned kKindBits = 2;
 
 // From this size on a payload is written from the caller's buffer, not staged.
 constexpr std::size_t kOwnBlobBytes = 64 << 10;
-// Direct writes go in pieces that stay in the cache between the checksum and the copy.
-constexpr std::size_t kDirectPieceBytes = 1 << 20;
 
 }  // namespace
 
@@ -123,21 +121,24 @@ void ExtentWriter::put(std::uint64_t address, ByteSpan bytes) {
   }
   if (staged_->memory.size() + bytes.size() > kMaxBlobBytes) store_staged();
   Bytes& memory = staged_->memory;
-  changes_.assign(Range::at(address, bytes.size()),
-                  {.source = {staged_, address - memory.size()}, .direct = {}});
+  Range range = Range::at(address, bytes.size());
+  const std::uint64_t origin = address - memory.size();
+  if (std::exchange(staged_end_, range.end) == address) {
+    const auto [previous, change] = changes_.find(address - 1);
+    if (previous.end == address && change != nullptr && change->source.payload == staged_ &&
+        change->source.origin == origin) {
+      range.begin = previous.begin;
+    }
+  }
+  changes_.assign(range, {.source = {staged_, origin}, .direct = {}});
   memory.insert(memory.end(), bytes.begin(), bytes.end());
 }
 
 void ExtentWriter::write_direct(std::uint64_t address, ByteSpan bytes) {
-  while (!bytes.empty()) {
-    // Pieces end on aligned addresses, which lets the page cache use large pages.
-    const ByteSpan piece =
-        bytes.first(std::min(bytes.size(), kDirectPieceBytes - address % kDirectPieceBytes));
-    note_direct(address, piece);
-    file_.write(address, piece);
-    address += piece.size();
-    bytes = bytes.subspan(piece.size());
-  }
+  for_each_aligned(Range::at(address, bytes.size()), kDirectPieceBytes, [&](Range piece) {
+    note_direct(piece.begin, slice(bytes, address, piece));
+    file_.write(piece.begin, slice(bytes, address, piece));
+  });
 }
 
 void ExtentWriter::note_direct(std::uint64_t address, ByteSpan bytes) {

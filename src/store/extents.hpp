@@ -21,6 +21,9 @@ void check_reach(const std::string& path, std::uint64_t address, std::uint64_t s
 
 // Payloads up to this size ride in the record, which spares a write.
 inline constexpr std::size_t kMaxInlineBytes = 4096;
+// Direct writes go in pieces that stay in the cache between the checksum and the copy. They end on aligned
+// addresses, which lets the page cache use large pages.
+inline constexpr std::size_t kDirectPieceBytes = 1 << 20;
 // Overwriting part of a direct extent in the same step means reading the rest back for its checksum.
 inline constexpr std::size_t kMaxJoinedDirectBytes = 4 << 20;
 
@@ -115,6 +118,7 @@ class ExtentWriter {
   std::unique_ptr<File> data_file_;
   RangeMap<Change> changes_;
   std::shared_ptr<Payload> staged_;
+  std::uint64_t staged_end_ = 0;  // where the last bytes that were staged end in the file
   std::vector<std::shared_ptr<const Payload>> blobs_;
 };
 

@@ -4,13 +4,14 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
 #include <array>
 
-#include "base/held_file.hpp"
+#include "store/preparer.hpp"
 
 namespace volstream::store {
 namespace {
@@ -21,23 +22,30 @@ constexpr std::size_t kMinAllocatedBytes = 256 << 10;
 
 class PosixFile final : public File {
  public:
-  explicit PosixFile(std::unique_ptr<HeldFile> file) : file_(std::move(file)) {}
+  explicit PosixFile(std::unique_ptr<HeldFile> file) : file_(std::move(file)), preparer_(*file_) {}
 
   std::size_t read(std::uint64_t offset, MutableSpan out) override {
     return file_->fd()->read_at(offset, out, file_->path());
   }
 
   void write(std::uint64_t offset, ByteSpan bytes) override {
-    if (bytes.size() >= kMinAllocatedBytes) allocate(Range::at(offset, bytes.size()));
+    // Left to itself, ext4 reserves space one block at a time, which is a third of the cost of a write.
+    const bool is_large = bytes.size() >= kMinAllocatedBytes;
+    wrote_large_.store(is_large, std::memory_order_relaxed);
+    if (is_large && !preparer_.is_ahead() && is_on_ext4())
+      ::fallocate(file_->fd()->get(), FALLOC_FL_KEEP_SIZE, off_t(offset), off_t(bytes.size()));
     file_->fd()->write_at(offset, bytes, file_->path());
   }
 
-  // One large write gets large pages in the page cache, which many small ones would not.
-  void prepare(Range range) override {
-    static std::array<std::byte, 1 << 20> zeros;  // never written, so it takes no memory
-    if (allocate(range))
-      std::ignore = ::pwrite(file_->fd()->get(), zeros.data(), std::min(range.size(), zeros.size()),
-                             off_t(range.begin));
+  // The space is not allocated, which could mean waiting for a busy disk.
+  void prepare(Range range, std::uint64_t room) override try {
+    // Small writes gain even by pages that come late, since their own would be small.
+    if ((wrote_large_.load(std::memory_order_relaxed) && preparer_.is_outrun(range)) || !is_on_ext4()) return;
+    rlimit limit{};
+    ::getrlimit(RLIMIT_FSIZE, &limit);  // growing past it would raise SIGXFSZ
+    if (status().size < range.end && room <= limit.rlim_cur) resize_to(room);
+    preparer_.request(range);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the writes just cost more
   }
 
   void zero(Range range) override {
@@ -60,16 +68,19 @@ class PosixFile final : public File {
   }
 
   void resize(std::uint64_t size) override {
-    checked_call([&] { return ::ftruncate(file_->fd()->get(), off_t(size)); }, "cannot resize '",
-                 file_->path(), "'");
+    preparer_.cancel();
+    resize_to(size);
   }
 
   void extend(std::uint64_t size) override {
     if (size > status().size) ::fallocate(file_->fd()->get(), 0, off_t(size - 1), 1);
   }
 
+  // The kernel reports a lost write to only one sync of an open file, whichever thread makes it.
   void sync() override {
-    checked_call([&] { return ::fdatasync(file_->fd()->get()); }, "cannot sync '", file_->path(), "'");
+    const std::scoped_lock lock(sync_mutex_);
+    if (sync_error_ == 0 && TEMP_FAILURE_RETRY(::fdatasync(file_->fd()->get())) != 0) sync_error_ = errno;
+    if (sync_error_ != 0) fail_system(sync_error_, "cannot sync '", file_->path(), "'");
   }
 
   FileStatus status() override {
@@ -88,6 +99,7 @@ class PosixFile final : public File {
   }
 
   void backdate() override {
+    preparer_.cancel();
     const auto earlier = static_cast<std::int64_t>(status().modified_ns) - 1;
     const std::array<timespec, 2> times{
         {{0, UTIME_OMIT}, {earlier / kNanosPerSecond, earlier % kNanosPerSecond}}};
@@ -107,12 +119,15 @@ class PosixFile final : public File {
   bool share() override { return file_->try_lock_shared(); }
 
  private:
-  // Left to itself, ext4 reserves space one block at a time, which is a third of the cost of a write. Other
-  // filesystems are left alone: on a network the call is a round trip.
-  bool allocate(Range range) {
+  // Other filesystems are not known to gain by the hints, and on a network each is a round trip.
+  [[nodiscard]] bool is_on_ext4() const {
     struct statfs system{};
-    return ::fstatfs(file_->fd()->get(), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC &&
-           ::fallocate(file_->fd()->get(), FALLOC_FL_KEEP_SIZE, off_t(range.begin), off_t(range.size())) == 0;
+    return ::fstatfs(file_->fd()->get(), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
+  }
+
+  void resize_to(std::uint64_t size) {
+    checked_call([&] { return ::ftruncate(file_->fd()->get(), off_t(size)); }, "cannot resize '",
+                 file_->path(), "'");
   }
 
   [[nodiscard]] struct stat stat() const {
@@ -122,6 +137,10 @@ class PosixFile final : public File {
   }
 
   std::unique_ptr<HeldFile> file_;
+  Preparer preparer_;
+  std::atomic<bool> wrote_large_ = false;
+  std::mutex sync_mutex_;
+  int sync_error_ = 0;
 };
 
 class PosixFileSystem : public FileSystem {
@@ -181,7 +200,9 @@ class PosixFileSystem : public FileSystem {
     // A drop box may be written to but not listed, and then cannot be opened to be synced.
     if (!paths_.allows(path, R_OK) && errno == EACCES) return;
     const Fd folder = open_folder(path);
-    checked_call([&] { return ::fsync(folder.get()); }, "cannot sync the folder '", path, "'");
+    // Some filesystems have no such operation.
+    checked_call([&] { return ::fsync(folder.get()) == 0 || errno == EINVAL ? 0 : -1; },
+                 "cannot sync the folder '", path, "'");
   }
 
   std::vector<std::string> list(const std::string& path) override {

@@ -37,9 +37,9 @@ class File {
   virtual void resize(std::uint64_t size) = 0;
   // Grows the file to `size` if it can, and is safe while another thread writes to it.
   virtual void extend(std::uint64_t size) = 0;
-  // Writes zeros over a range that reads as zeros and is about to be written, where that makes those writes
-  // cheaper. It may grow the file, and never fails.
-  virtual void prepare(Range range) = 0;
+  // Says which range is to be written next, so that those writes can be made cheaper. It changes no byte and
+  // never fails. A file that ends before the range does may grow to `room`, past which nobody may be writing.
+  virtual void prepare(Range range, std::uint64_t room) = 0;
   virtual void sync() = 0;
   virtual FileStatus status() = 0;
   virtual Permissions permissions() = 0;

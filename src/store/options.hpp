@@ -59,8 +59,8 @@ struct Options {
   std::uint64_t segment_data_bytes = 64 << 20;
   // Beyond this, holes are forgotten; writes to a forgotten hole go through the journal.
   std::size_t max_holes = 32768;
-  // A file that grows by writes smaller than this is prepared for them in pieces of this size.
-  std::uint64_t prepared_bytes = 512 << 10;
+  // A file that grows quickly is prepared for its next writes in pieces of this size.
+  std::uint64_t prepared_bytes = 2 << 20;
   // Names a new journal. A test that must repeat exactly gives its own.
   std::function<std::uint64_t()> new_id = random_id;
 

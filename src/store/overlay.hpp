@@ -34,15 +34,17 @@ class Overlay {
   [[nodiscard]] bool covers(Range range) const;
 
   // Whether a redone extent gives any of it.
-  [[nodiscard]] bool has_redone(Range range) const {
-    bool found = false;
-    redone_.for_each(range, [&](Range, const Redone&) { found = true; });
-    return found;
-  }
+  [[nodiscard]] bool has_redone(Range range) const { return redone_.overlaps(range); }
 
   template <class Visit>
   void for_each_redone(Visit visit) const {
-    redone_.for_each(Range::from(0), [&](Range range, const Redone& redone) { visit(range, redone.source); });
+    walk_redone(Range::from(0), visit, [](Range) {});
+  }
+
+  // Walks `range` in order: `visit(part, source)` where an extent was redone, and `gap(part)` elsewhere.
+  template <class Visit, class Gap>
+  void walk_redone(Range range, Visit visit, Gap gap) const {
+    redone_.walk(range, [&](Range part, const Redone& redone) { visit(part, redone.source); }, gap);
   }
 
   [[nodiscard]] std::size_t redone_extents() const { return redone_.size(); }

@@ -7,6 +7,7 @@
 namespace volstream::store {
 
 inline constexpr std::size_t kWord = sizeof(std::uint64_t);
+inline constexpr std::size_t kMinWholeBlockBytes = 128;
 
 inline bool is_zero(ByteSpan bytes) {
   return bytes.empty() ||
@@ -26,7 +27,7 @@ void split_at_zeros(ByteSpan bytes, Data data, Zeros zeros) {
   for (std::size_t at = 0; at + kProbe <= bytes.size(); at += kProbe) {
     if (load<std::uint64_t>(&bytes[at]) != 0 || !zero_at(at, kProbe)) continue;
     Range run = Range::at(at, kProbe);
-    for (const std::size_t stride : {kProbe, std::size_t{64}, std::size_t{1}}) {
+    for (const std::size_t stride : {kProbe, std::size_t{64}, kWord}) {
       while (zero_at(run.end, stride)) run.end += stride;
       while (run.begin >= done + stride && zero_at(run.begin - stride, stride)) run.begin -= stride;
     }
@@ -59,7 +60,6 @@ void for_each_changed_field(ByteSpan before, ByteSpan after, Range part, Changed
 // for a buffer of that size, are joined, which keeps their number small.
 template <class Changed>
 void for_each_difference(ByteSpan before, ByteSpan after, Changed changed) {
-  constexpr std::size_t kMinWholeBlock = 128;
   const std::size_t size = after.size();
   const std::size_t gap = std::clamp<std::size_t>(size / 32, kWord, 1024);
   const auto same = [&](std::size_t at, std::size_t length) {
@@ -76,7 +76,7 @@ void for_each_difference(ByteSpan before, ByteSpan after, Changed changed) {
     at = part.end;
     part.end = std::min<std::uint64_t>(part.end, size);
     // A few bytes saved at the ends of a block that is rewritten would have to be read from somewhere else.
-    if (size >= kMinWholeBlock && part.size() == size) return changed(part);
+    if (size >= kMinWholeBlockBytes && part.size() == size) return changed(part);
     while (before[part.begin] == after[part.begin]) ++part.begin;
     while (before[part.end - 1] == after[part.end - 1]) --part.end;
     for_each_changed_field(before, after, part, changed);

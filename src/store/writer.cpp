@@ -10,9 +10,9 @@ namespace {
 
 // The overlay is in memory, so its size is what paces checkpoints on a stream of small scattered writes.
 constexpr std::size_t kHurryAtExtents = 50'000;
-constexpr std::size_t kWaitAtExtents = 300'000;
+constexpr std::size_t kWaitAtExtents = 1'000'000;
 // Each segment saves up to one commit's worth of old bytes, which must stay a small share of it.
-constexpr std::uint64_t kMinCommitsOfData = 8;
+constexpr std::uint64_t kMinCommitsOfData = 32;
 constexpr std::uint64_t kSegmentsPerBound = 8;
 constexpr std::uint64_t kYoungDoublings = 4;
 constexpr std::uint64_t kSegmentsPerDoubling = 4;
@@ -183,6 +183,7 @@ void Writer::append_commit(bool is_step, ByteSpan manifest) {
   if (!marked_) mark_new_file();
   if (through_) through_->before_commit(state_);
   Commit::encode(record_.begin(state_.position), is_step, size_, changes_, manifest);
+  prepare_payloads();
   if (options_.sync == Sync::kFull) sync_commit();
   const RecordPosition after = record_.write_to(*log_);
 
@@ -196,6 +197,7 @@ void Writer::append_commit(bool is_step, ByteSpan manifest) {
   if (!through_) overlay_.redo(commit_, state_.commits);
   is_ahead_ = false;
   touched_.clear();
+  recent_.trim();
   changes_.reset(state_.segment, state_.data_end);
   try {
     if (options_.sync == Sync::kFull) folder_.sync(*log_);
@@ -222,22 +224,27 @@ void Writer::sync_commit() {
   entries_synced_ = true;
 }
 
-bool Writer::segment_is_full() const {
-  // Retention deletes whole segments. So the first ones are small, and a bound holds several.
-  const Retention& retention = options_.retention;
+// Retention deletes whole segments. So the first ones are small, and a bound holds several.
+std::uint64_t Writer::segment_share(std::uint64_t bytes, std::uint64_t at_least) const {
   const std::uint64_t youth =
       kYoungDoublings - std::min(state_.segment / kSegmentsPerDoubling, kYoungDoublings);
-  const std::uint64_t share =
-      retention.max_bytes == 0 ? kMaxFileBytes : retention.max_bytes / kSegmentsPerBound;
-  const std::uint64_t data_limit =
-      std::max(options_.segment_data_bytes >> youth, kMinCommitsOfData * largest_commit_bytes_);
+  const std::uint64_t bound = options_.retention.max_bytes;
+  return std::min(std::max(bytes >> youth, at_least), bound == 0 ? kMaxFileBytes : bound / kSegmentsPerBound);
+}
+
+std::uint64_t Writer::segment_data_limit() const {
+  const std::uint64_t largest = std::max(largest_commit_bytes_, changes_.data_offset() - state_.data_end);
+  return segment_share(options_.segment_data_bytes, kMinCommitsOfData * largest);
+}
+
+bool Writer::segment_is_full() const {
+  const Retention& retention = options_.retention;
   const std::uint64_t data_bytes = state_.data_end + lane_bytes_;
   const bool holds_all_steps = retention.max_steps != 0 &&
                                state_.steps - segment_first_step_ >= retention.max_steps &&
                                data_bytes >= options_.segment_data_bytes >> kYoungDoublings;
-  return state_.position.offset >= std::min(options_.segment_log_bytes >> youth, share) ||
-         data_bytes >= std::min(data_limit, share) || holds_all_steps ||
-         state_.holes.size() > options_.max_holes;
+  return state_.position.offset >= segment_share(options_.segment_log_bytes) ||
+         data_bytes >= segment_data_limit() || holds_all_steps || state_.holes.size() > options_.max_holes;
 }
 
 void Writer::start_next_segment() {
@@ -245,7 +252,8 @@ void Writer::start_next_segment() {
   ++next.segment;
   if (next.holes.size() > options_.max_holes) {
     // Recovery will no longer zero these, so an aborted step's bytes must be gone from the disk.
-    folder_.sync(*file_);
+    if (has_taken_back_) folder_.sync(*file_);
+    has_taken_back_ = false;
     next.holes = likeliest_holes(next.holes, options_.max_holes / 2);
   }
   try {
@@ -259,6 +267,8 @@ void Writer::start_next_segment() {
   segment_first_step_ = state_.steps;
   entries_synced_ = false;
   changes_.reset(state_.segment, 0);
+  payload_runway_.start_over();
+  payload_end_ = 0;
 }
 
 void Writer::follow_checkpoints() {
@@ -274,7 +284,7 @@ void Writer::drop_changes() {
   new_lane_bytes_ = 0;
   changes_.reset(state_.segment, state_.data_end);
   recent_.clear();
-  recent_bytes_ = 0;
+  payload_end_ = state_.data_end;
 }
 
 void Writer::abort() {
@@ -289,6 +299,7 @@ void Writer::drop_uncommitted() {
   // Giving the space back comes first, since a full disk is the usual reason to be here.
   if (File* data = changes_.data_file()) data->resize(state_.data_end);
   if (log_ && log_->status().size > state_.position.offset) log_->resize(state_.position.offset);
+  has_taken_back_ = true;
   touched_.for_each([&](Range range) { file_->zero(range); });
   touched_.clear();
   drop_changes();

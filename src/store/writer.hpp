@@ -2,6 +2,8 @@
 #pragma once
 
 #include "store/background.hpp"
+#include "store/recent_blocks.hpp"
+#include "store/runway.hpp"
 #include "store/sink.hpp"
 #include "store/write_through.hpp"
 
@@ -68,13 +70,16 @@ class Writer final : public Sink {
   void begin_changes();
   void mark_new_file();
   void write_fresh(std::uint64_t address, ByteSpan bytes);
-  void prepare_for(Range range);
+  void prepare_after(Range written);
+  void prepare_payloads();
+  void write_large(std::uint64_t address, ByteSpan bytes);
   void write_used(std::uint64_t address, ByteSpan bytes);
   void journal(std::uint64_t address, ByteSpan bytes);
-  void journal_difference(std::uint64_t address, ByteSpan before, ByteSpan after);
   void unwrite_fresh(Range range);
   void append_commit(bool is_step, ByteSpan manifest);
   void sync_commit();
+  [[nodiscard]] std::uint64_t segment_share(std::uint64_t bytes, std::uint64_t at_least = 0) const;
+  [[nodiscard]] std::uint64_t segment_data_limit() const;
   [[nodiscard]] bool segment_is_full() const;
   void start_next_segment();
   void follow_checkpoints();
@@ -90,6 +95,7 @@ class Writer final : public Sink {
   std::uint64_t id_ = 0;
   bool marked_ = false;
   bool recovered_ = false;
+  bool has_taken_back_ = false;  // bytes that it wrote to the file, which may still be on the disk
   std::exception_ptr sync_failure_;
 
   // As of the last commit.
@@ -108,12 +114,10 @@ class Writer final : public Sink {
   RangeSet touched_;  // written straight to the file
   std::uint64_t new_lane_bytes_ = 0;
 
-  Range appended_;  // the latest run of direct writes that each began about where the last one ended
-  std::uint64_t prepared_end_ = 0;
-
-  // Copies of the small blocks written lately, to compare their next versions with.
-  RangeMap<std::shared_ptr<Bytes>> recent_;
-  std::size_t recent_bytes_ = 0;
+  Runway file_runway_{options_};
+  Runway payload_runway_{options_};
+  std::uint64_t payload_end_ = 0;  // as its runway knows it
+  RecentBlocks recent_;
 
   std::unique_ptr<WriteThrough> through_;
   bool is_ahead_ = false;  // the file may have been written through since the last commit

@@ -7,14 +7,6 @@ namespace {
 
 // A smaller write rides in the commit record, which is cheaper than a system call of its own.
 constexpr std::size_t kMinDirectBytes = 256;
-// Space is prepared only for a run of writes that is long and dense enough to be likely to use it.
-constexpr std::uint64_t kMinRunPieces = 4;
-constexpr std::uint64_t kMaxGapShare = 16;
-// A smaller write is not worth comparing with what it replaces.
-constexpr std::size_t kMinComparedBytes = 16;
-constexpr std::size_t kMaxRecentBlockBytes = 64 << 10;
-constexpr std::size_t kMaxRecentBytes = 8 << 20;
-constexpr std::size_t kRecentOverheadBytes = 160;
 // A large write is compared piece by piece, and only where a sample at one end has not changed.
 constexpr std::size_t kComparedPieceBytes = 256 << 10;
 constexpr std::size_t kSampleBytes = 64;
@@ -44,8 +36,10 @@ void Writer::write(std::uint64_t address, ByteSpan bytes) {
 }
 
 void Writer::journal(std::uint64_t address, ByteSpan bytes) {
+  if (bytes.empty()) return;
   changes_.put(address, bytes);
-  if (through_ && !bytes.empty()) through_->note(Range::at(address, bytes.size()));
+  if (changes_.data_offset() != payload_end_) prepare_payloads();
+  if (through_) through_->note(Range::at(address, bytes.size()));
 }
 
 void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
@@ -55,28 +49,37 @@ void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
       return;
     }
     begin_changes();
-    prepare_for({address + part.begin, address + part.end});
-    touched_.insert({address + part.begin, address + part.end});
-    changes_.write_direct(address + part.begin, slice(bytes, 0, part));
+    const Range range{address + part.begin, address + part.end};
+    touched_.insert(range);
+    for_each_aligned(range, kDirectPieceBytes, [&](Range piece) {
+      changes_.write_direct(piece.begin, slice(bytes, address, piece));
+      prepare_after(piece);
+    });
   };
   split_at_zeros(bytes, data, [&](Range part) { unwrite_fresh({address + part.begin, address + part.end}); });
 }
 
-// Only above everything that has been written, where nothing else writes, not even a checkpoint.
-void Writer::prepare_for(Range range) {
-  if (range.begin < std::max(size_, state_.high_water)) return;
-  const std::uint64_t piece = options_.prepared_bytes;
-  if (range.begin - appended_.end > piece / kMaxGapShare) appended_.begin = range.begin;
-  appended_.end = range.end;
-  if (range.end <= prepared_end_ || range.size() > piece / 2 || appended_.size() < kMinRunPieces * piece)
-    return;
-  const std::uint64_t begin = std::max(range.begin, prepared_end_);
-  prepared_end_ = (range.end + piece - 1) / piece * piece;
-  file_->prepare({begin, prepared_end_});
+void Writer::prepare_after(Range written) {
+  Range ahead = file_runway_.after(written);
+  if (ahead.empty()) return;
+  // Committed bytes would be read from the disk, and written to it again, for nothing.
+  state_.walk(ahead, [](Range) {}, [&](Range used) { ahead.end = std::min(ahead.end, used.begin); });
+  if (!ahead.empty()) file_->prepare(ahead, std::max(file_runway_.room(ahead), state_.high_water));
+}
+
+// A checkpoint cuts off what the segment turns out not to need.
+void Writer::prepare_payloads() {
+  const std::uint64_t end = changes_.data_offset();
+  const Range ahead = payload_runway_.after({std::exchange(payload_end_, end), end});
+  if (ahead.empty()) return;
+  const std::uint64_t limit = segment_data_limit();
+  const Range needed = ahead & Range{0, limit};
+  if (!needed.empty()) changes_.data_file()->prepare(needed, std::min(payload_runway_.room(ahead), limit));
 }
 
 // Makes a range that no commit has written read as zeros again.
 void Writer::unwrite_fresh(Range range) {
+  has_taken_back_ |= touched_.overlaps(range);
   touched_.for_each(range, [&](Range part) { file_->zero(part); });
   touched_.erase(range);
   changes_.erase(range);
@@ -85,30 +88,18 @@ void Writer::unwrite_fresh(Range range) {
 void Writer::write_used(std::uint64_t address, ByteSpan bytes) {
   // Payloads need the journal's folder, but a few small ones wait in memory for the commit.
   if (!background_ && (bytes.size() > kMinDirectBytes || !changes_.empty())) begin_changes();
-  const Range range = Range::at(address, bytes.size());
-  if (bytes.size() >= kMinComparedBytes && bytes.size() <= kMaxRecentBlockBytes) {
-    auto [block, copy] = recent_.find(address);
-    if (block != range || (*copy)->size() != bytes.size()) {
-      auto before = std::make_shared<Bytes>(bytes.size());
-      read(address, *before);
-      recent_bytes_ += bytes.size() + kRecentOverheadBytes;
-      if (recent_bytes_ > kMaxRecentBytes) {
-        recent_.clear();
-        recent_bytes_ = 0;
-      }
-      recent_.assign(range, std::move(before));
-      copy = recent_.find(address).second;
-    }
-    journal_difference(address, **copy, bytes);
-    copy_bytes((*copy)->data(), bytes);
+  if (bytes.size() >= RecentBlocks::kMinBytes && bytes.size() <= RecentBlocks::kMaxBytes) {
+    recent_.compare(
+        address, bytes, [&](MutableSpan before) { read(address, before); },
+        [&](Range part) { journal(address + part.begin, slice(bytes, 0, part)); });
     return;
   }
+  recent_.forget(Range::at(address, bytes.size()));
+  bytes.size() < RecentBlocks::kMinBytes ? journal(address, bytes) : write_large(address, bytes);
+}
 
-  recent_.erase(range);
-  if (bytes.size() < kMinComparedBytes) {
-    journal(address, bytes);
-    return;
-  }
+void Writer::write_large(std::uint64_t address, ByteSpan bytes) {
+  const Range range = Range::at(address, bytes.size());
   scratch_.resize(kComparedPieceBytes);
   const auto read_before = [&](Range part) {
     const auto before = std::span(scratch_).first(part.size());
@@ -124,24 +115,24 @@ void Writer::write_used(std::uint64_t address, ByteSpan bytes) {
     if (unchanged(piece & Range::at(at, kSampleBytes)) ||
         unchanged(piece & Range::from(piece.end - kSampleBytes))) {
       journal(changed.begin, slice(bytes, address, changed));
-      journal_difference(at, read_before(piece), slice(bytes, address, piece));
+      const ByteSpan after = slice(bytes, address, piece);
+      for_each_difference(read_before(piece), after,
+                          [&](Range part) { journal(at + part.begin, slice(after, 0, part)); });
       changed.begin = piece.end;
     }
     changed.end = piece.end;
+    if (changed.size() < kMaxBlobBytes) continue;
+    journal(changed.begin, slice(bytes, address, changed));
+    changed.begin = changed.end;
   }
   journal(changed.begin, slice(bytes, address, changed));
-}
-
-void Writer::journal_difference(std::uint64_t address, ByteSpan before, ByteSpan after) {
-  for_each_difference(before, after,
-                      [&](Range part) { journal(address + part.begin, slice(after, 0, part)); });
 }
 
 void Writer::resize(std::uint64_t size) {
   if (size > kMaxFileBytes) fail_system(EFBIG, "cannot grow '", folder_.file_path(), "' to ", size, " bytes");
   // Committed bytes stay in the file until a checkpoint has saved them, so cutting them is writing zeros.
   const Range cut{size, size_};
-  recent_.erase(cut);
+  recent_.forget(cut);
   is_ahead_ = true;
   state_.walk(
       cut, [&](Range part) { unwrite_fresh(part); },

@@ -41,7 +41,7 @@ void Writer::take_reports(std::span<const ByteSpan> reports, std::uint64_t size)
     }
     for (const auto& [range, source] : extents.journaled) {
       if (source.payload->stored) {
-        recent_.erase(range);
+        recent_.forget(range);
         changes_.put_stored(range, source);
         size_ = std::max(size_, range.end);
       } else {

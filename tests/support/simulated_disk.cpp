@@ -22,6 +22,7 @@ struct SimulatedDisk::Node {
     std::uint64_t offset;  // for a resize, the new size
     Bytes bytes;
     bool resizes;
+    bool grows = false;
   };
 
   bool is_folder = false;
@@ -42,6 +43,7 @@ struct SimulatedDisk::Node {
     if (lost()) std::ranges::shuffle(order, random);
     for (const Change* change : order) {
       if (change->resizes && !lost()) result.resize(change->offset);
+      if (change->grows && !lost()) result.resize(std::max(result.size(), change->offset));
       const Range range = Range::at(change->offset, change->bytes.size());
       const bool atomic = range.size() <= kSector - range.begin % kSector;
       const bool troubled = lost();
@@ -109,9 +111,12 @@ class SimulatedDisk::OpenFile final : public store::File {
     if (size > node_->current.size()) record(size - 1, Bytes(1));
   }
 
-  void prepare(Range range) override {
+  void prepare(Range range, std::uint64_t room) override {
     const std::scoped_lock lock(disk_.mutex_);
-    record(range.begin, Bytes(range.size()));
+    if (node_->current.size() >= range.end) return;
+    node_->current.resize(room);
+    node_->unsynced.push_back({.offset = room, .bytes = {}, .resizes = false, .grows = true});
+    node_->modified = ++disk_.clock_;
   }
 
   void sync() override {
