@@ -76,7 +76,23 @@ Payload Capture::copy(const Variable& variable, const Written& written) {
   return {Encoding::kValues, room->offset, written.size()};
 }
 
-void Capture::write(const VariablePointer& variable, const Transfer& transfer) {
+EarlyCopy Capture::copy_early(Variable& variable, const Transfer& transfer) try {
+  // Looking at a write twice would slow small ones, so its size is taken to be the last one's.
+  if (variable.last_write_bytes < EarlyCopy::kMinBytes) return {};
+  publisher_.begin_step();
+  if (!is_wanted(variable)) return {};
+  const h5::Quiet quiet;
+  const Written written(variable, transfer, regions_, true);
+  const std::byte* values = written.size() >= EarlyCopy::kMinBytes ? written.as_is() : nullptr;
+  const auto room = values != nullptr ? publisher_.extend(written.size()) : std::nullopt;
+  if (!room) return {};
+  return {{values, written.size()}, room->data, {Encoding::kValues, room->offset, written.size()}};
+} catch (const std::exception&) {
+  return {};  // what is wrong with the write is for HDF5 to say
+}
+
+void Capture::write(const VariablePointer& variable, const Transfer& transfer,
+                    const std::optional<Payload>& copied) {
   const Written written(*variable, transfer, regions_, !stored_);
   if (!written.region()) return;
   const std::size_t index = index_of(variable);
@@ -85,9 +101,14 @@ void Capture::write(const VariablePointer& variable, const Transfer& transfer) {
                                                                                           : kInlineBytes);
   const std::byte* values = wanted || tiny ? written.as_is() : nullptr;
   Payload payload;
-  if (wanted)
+  if (copied) {
+    payload = *copied;
+    bytes_pushed_ += written.size();
+  } else if (wanted) {
     payload =
         values != nullptr ? append(Encoding::kValues, {values, written.size()}) : copy(*variable, written);
+  }
+  variable->last_write_bytes = written.size();
   builder_.add_write(index, *written.region(), {values, tiny && values != nullptr ? written.size() : 0},
                      payload, author());
 }

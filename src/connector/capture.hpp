@@ -3,6 +3,7 @@
 
 #include "arena/publisher.hpp"
 #include "base/stamps.hpp"
+#include "connector/early_copy.hpp"
 #include "connector/transfer.hpp"
 #include "manifest/manifest.hpp"
 
@@ -25,7 +26,10 @@ class Capture {
   [[nodiscard]] const std::vector<VariablePointer>& written() const { return written_; }
   [[nodiscard]] std::uint64_t bytes_pushed() const { return bytes_pushed_; }
 
-  void write(const VariablePointer& variable, const Transfer& transfer);
+  // Before HDF5 makes a write. What the copy gives is for write().
+  EarlyCopy copy_early(Variable& variable, const Transfer& transfer);
+  void write(const VariablePointer& variable, const Transfer& transfer,
+             const std::optional<manifest::Payload>& copied);
   void write_chunk(const VariablePointer& variable, const hsize_t* offset, std::uint32_t filter_mask,
                    ByteSpan chunk);
   void write_attribute(const VariablePointer& variable, const Under& handle);

@@ -104,10 +104,7 @@ class Unwrapped {
   std::vector<void*> all_;
 };
 
-bool is_any_parallel(std::size_t count, void** wrappers) {
-  return std::any_of(wrappers, wrappers + count,
-                     [](void* wrapper) { return as_it_is(wrapper).file->recipe()->team; });
-}
+bool is_in_parallel_file(const Object& object) { return object.file->recipe()->team != nullptr; }
 
 // Whether the dataset's elements only pass through.
 bool is_unstored(Object& object) {
@@ -132,18 +129,21 @@ void check_remote_read(const Object& dataset) {
 herr_t read(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spaces[], hid_t file_spaces[],
             hid_t transfer, void* buffers[], void** request) {
   return h5::guarded("dataset_read", [&] {
-    Unwrapped datasets(count, wrappers);
+    bool is_parallel = false;
     for (void* wrapper : std::span(wrappers, count)) {
-      if (is_unstored(as_it_is(wrapper))) refuse_reading();
-      if (net::Address::is_one(as_it_is(wrapper).file->recipe()->path)) check_remote_read(current(wrapper));
+      Object& object = current(wrapper);
+      if (is_unstored(object)) refuse_reading();
+      if (net::Address::is_one(object.file->recipe()->path)) check_remote_read(object);
+      is_parallel |= is_in_parallel_file(object);
     }
-    if (is_any_parallel(count, wrappers)) {
+    if (is_parallel) {
       for (std::size_t index = 0; index < count; ++index) {
         const Transfer one{types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]};
         if (read_in_parallel(as_it_is(wrappers[index]), one) < 0) return -1;
       }
       return 0;
     }
+    Unwrapped datasets(count, wrappers);
     const herr_t result = H5VLdataset_read(count, datasets.objects(), datasets.connector(), types,
                                            memory_spaces, file_spaces, transfer, buffers, request);
     wrap_request(*as_it_is(wrappers[0]).file, request);
@@ -185,6 +185,12 @@ void capture_write(Object& object, Record record) {
   }
 }
 
+EarlyCopy copy_early(Object& object, const Transfer& transfer) {
+  Stream* stream = stream_of(object);
+  if (stream == nullptr || stream->capture() == nullptr || !object.variable) return {};
+  return stream->capture()->copy_early(*object.variable, transfer);
+}
+
 void apply_write_rule(Object& object) {
   Stream* stream = stream_of(object);
   if (stream != nullptr && stream->rules() != nullptr && object.variable)
@@ -195,33 +201,38 @@ herr_t dataset_write(std::size_t count, void* wrappers[], hid_t types[], hid_t m
                      hid_t file_spaces[], hid_t transfer, const void* buffers[], void** /*request*/) {
   return h5::guarded("dataset_write", [&] {
     std::size_t unstored = 0;
+    bool is_parallel = false;
     for (void* wrapper : std::span(wrappers, count)) {
       Object& object = current(wrapper);
       if (Stream* stream = stream_of(object)) begin_writing(*stream, object);
       unstored += is_unstored(object) ? 1 : 0;
+      is_parallel |= is_in_parallel_file(object);
     }
     const auto transfer_of = [&](std::size_t index) {
       return Transfer{types[index], memory_spaces[index], file_spaces[index], transfer, buffers[index]};
     };
-    if (unstored == 0 && is_any_parallel(count, wrappers)) {
+    std::optional<manifest::Payload> copied;
+    if (unstored == 0 && is_parallel) {
       for (std::size_t index = 0; index < count; ++index) {
         if (write_in_parallel(as_it_is(wrappers[index]), transfer_of(index)) < 0)
           return failed({wrappers, count});
       }
     } else if (unstored == 0) {
       Unwrapped datasets(count, wrappers);
+      EarlyCopy copy = count == 1 ? copy_early(as_it_is(wrappers[0]), transfer_of(0)) : EarlyCopy();
       if (H5VLdataset_write(count, datasets.objects(), datasets.connector(), types, memory_spaces,
                             file_spaces, transfer, buffers, nullptr) < 0) {
         return failed({wrappers, count});
       }
+      copied = copy.wait();
     } else if (unstored != count) {
       fail(Fault::kArgument, "one call cannot write both to a stream with no file and to a file");
-    } else if (is_any_parallel(count, wrappers) && mpi::is_collective(transfer)) {
+    } else if (is_parallel && mpi::is_collective(transfer)) {
       stream_of(as_it_is(wrappers[0]))->after_collective();
     }
     for (std::size_t index = 0; index < count; ++index) {
       capture_write(as_it_is(wrappers[index]), [&](Capture& capture, const VariablePointer& variable) {
-        capture.write(variable, transfer_of(index));
+        capture.write(variable, transfer_of(index), copied);
       });
     }
     for (void* wrapper : std::span(wrappers, count)) apply_write_rule(as_it_is(wrapper));

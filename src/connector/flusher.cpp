@@ -44,15 +44,9 @@ bool is_in_swmr_mode(const Under& file) {
   return (intent & H5F_ACC_SWMR_WRITE) != 0;
 }
 
-void ask(const Under& file, int operation, H5VL_native_file_optional_args_t native) {
-  H5VL_optional_args_t args{.op_type = operation, .args = &native};
-  h5::check(H5VLfile_optional(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
-            kInspectingFile);
-}
-
 std::uint64_t end_of_allocation(const Under& file) {
   haddr_t end = 0;
-  ask(file, H5VL_NATIVE_FILE_GET_EOA, {.get_eoa = {&end}});
+  file.ask_file(H5VL_NATIVE_FILE_GET_EOA, {.get_eoa = {&end}});
   return end;
 }
 
@@ -60,7 +54,7 @@ bool is_cheaper_singly(const Under& file, std::size_t datasets, std::size_t hand
   const std::size_t affordable = 1 + handles / kHandlesPerFlush;
   if (datasets <= affordable) return true;
   std::uint32_t entries = 0;
-  ask(file, H5VL_NATIVE_FILE_GET_MDC_SIZE, {.get_mdc_size = {nullptr, nullptr, nullptr, &entries}});
+  file.ask_file(H5VL_NATIVE_FILE_GET_MDC_SIZE, {.get_mdc_size = {nullptr, nullptr, nullptr, &entries}});
   return datasets <= affordable + entries / kEntriesPerFlush;
 }
 

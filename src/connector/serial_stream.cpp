@@ -1,4 +1,5 @@
 // A stream that one process writes. It hears of its own failures at once, and waits for nobody.
+#include "connector/cache_thinner.hpp"
 #include "connector/stream.hpp"
 #include "driver/superblock.hpp"
 
@@ -40,10 +41,9 @@ class SerialStream final : public Stream {
   void flush_native() override {
     std::size_t handles = 0;
     for (const Opening* opening : openings_) handles += opening->handles();
-    if (!is_stored() || openings_.empty() ||
-        !flusher_.flush_datasets(openings_.front()->file_if_native(), *medium_, handles)) {
-      flush_whole(openings_);
-    }
+    const Under file = openings_.empty() ? Under{} : openings_.front()->file_if_native();
+    if (!is_stored() || !flusher_.flush_datasets(file, *medium_, handles)) flush_whole(openings_);
+    if (file.object != nullptr) thinner_.flushed(file, root());
     check_health();
   }
 
@@ -86,6 +86,8 @@ class SerialStream final : public Stream {
   void close_store(bool discard, std::uint64_t steps_before) override {
     claim_.close_store(discard, keeps_journal(steps_before));
   }
+
+  CacheThinner thinner_;
 };
 
 }  // namespace

@@ -204,6 +204,12 @@ void Under::flush_file() const {
             "cannot flush the file");
 }
 
+void Under::ask_file(int operation, H5VL_native_file_optional_args_t native) const {
+  H5VL_optional_args_t args{.op_type = operation, .args = &native};
+  h5::check(H5VLfile_optional(object, connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
+            "cannot inspect the file");
+}
+
 herr_t Under::close(hid_t transfer) const {
   switch (type) {
     case H5I_FILE:

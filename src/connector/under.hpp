@@ -52,6 +52,8 @@ struct Under {
   [[nodiscard]] void* open_attribute(const H5VL_loc_params_t& place, const char* name, hid_t access,
                                      hid_t transfer) const;
   void flush_file() const;
+  // For a native file.
+  void ask_file(int operation, H5VL_native_file_optional_args_t native) const;
   [[nodiscard]] herr_t close(hid_t transfer = H5P_DATASET_XFER_DEFAULT) const;
 };
 

@@ -18,6 +18,7 @@ struct Variable {
   bool is_simple = false;               // its values are copied as they are
   hid_t native_type = H5I_INVALID_HID;  // a predefined type that equals its own, if there is one
   std::size_t element_size = 0;
+  std::size_t last_write_bytes = 0;
   h5::Extent extent;
 
   NamedPointer owner;
