@@ -46,7 +46,7 @@ ONE_THREAD := ^(Seeds|Files|Slow)/|^StoreFailure|^StoreModelLarge
 WITH_MPI := -Isrc -Iinclude -isystem .env-mpi/include -isystem .env/include -DADIOS2_HAVE_MPI -DADIOS2_USE_MPI
 SOURCES = $(shell find benchmarks examples include python src tests tools -name '*.[ch]' -o -name '*.[ch]pp')
 
-.PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint format bench install clean
+.PHONY: all demo test test-build test-suite test-hdf5-1.14 test-sanitizers test-fuzz lint lint-singly format bench install clean
 .PHONY: soak test-mpi bench-mpi mpi-packages mpi-build
 .PHONY: test-pip test-packages chromium bench-viewer sdist dist conda-package
 .NOTPARALLEL:
@@ -127,9 +127,17 @@ lint: test-build viewer/node_modules/.package-lock.json
 	mypy
 	npm --prefix viewer run --silent lint
 	run-clang-tidy -p "$(BUILD)/main" -j$(JOBS) -quiet -source-filter '^(?!.*/(\.env/|nanobind))'
+	$(MAKE) lint-singly
 	$(MAKE) mpi-packages MPI=1
 	clang-tidy --quiet src/mpi/parallel.cpp benchmarks/src/mpi_*.cpp -- -std=c++20 $(WITH_MPI)
 	clang-tidy --quiet examples/mpi/*.c -- $(WITH_MPI)
+
+# A unity build hides missing includes, and these checks look only at the file that is compiled.
+lint-singly: $(ENV)/.test-packages
+	cmake -S . -B "$(BUILD)/singly" $(CMAKE_OPTIONS) -DCMAKE_UNITY_BUILD=OFF -DVOL_STREAM_VIEWER=OFF \
+	  -DVOL_STREAM_PYTHON=ON -DPython_EXECUTABLE="$(ENV)/bin/python"
+	run-clang-tidy -p "$(BUILD)/singly" -j$(JOBS) -quiet -source-filter '^(?!.*/(\.env/|nanobind))' \
+	  -checks='-*,misc-unused-alias-decls,misc-unused-using-decls'
 
 format: $(ENV)/.test-packages viewer/node_modules/.package-lock.json
 	clang-format -i $(SOURCES)
