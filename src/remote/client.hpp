@@ -35,7 +35,6 @@ class Client {
   // Null while there is none.
   [[nodiscard]] net::Connection* connection() const { return connection_.get(); }
   [[nodiscard]] const net::Address& relay() const { return relay_; }
-  [[nodiscard]] const std::vector<std::string>& tokens() const { return tokens_; }
   [[noreturn]] void throw_failure(const net::Frame& frame) const;
 
   // What the relay has sent unasked, oldest first.

@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "base/paths.hpp"
 #include "commands.hpp"
-#include "driver/medium.hpp"
 #include "hdf5/handle.hpp"
 #include "net/protocol.hpp"
 #include "terminal.hpp"

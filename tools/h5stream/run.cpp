@@ -10,7 +10,6 @@
 #include "child.hpp"
 #include "commands.hpp"
 #include "connector/settings.hpp"
-#include "hdf5/handle.hpp"
 #include "installation.hpp"
 #include "old_hdf5.hpp"
 #include "terminal.hpp"
