@@ -1,6 +1,7 @@
 #include "connector/addresses.hpp"
 #include "connector/forward.hpp"
 #include "connector/parallel_transfer.hpp"
+#include "connector/staging.hpp"
 #include "connector/step_rules.hpp"
 
 namespace volstream::connector {
@@ -239,6 +240,28 @@ herr_t dataset_write(std::size_t count, void* wrappers[], hid_t types[], hid_t m
     return 0;
   });
 }
+
+herr_t stage_and_write(std::size_t count, void* wrappers[], hid_t types[], hid_t memory_spaces[],
+                       hid_t file_spaces[], hid_t transfer, const void* buffers[], void** request) {
+  std::optional<Staged> staged;
+  const auto stage = [&] {
+    Object& object = current(wrappers[0]);
+    const Stream* stream = stream_of(object);
+    if (stream != nullptr && stream->is_stored() && !stream->has_ranks() && object.variable)
+      staged =
+          Staged::of(*object.variable, {types[0], memory_spaces[0], file_spaces[0], transfer, buffers[0]});
+    return 0;
+  };
+  if (count == 1 && h5::guarded("dataset_write", stage) < 0) return -1;
+  if (!staged)
+    return dataset_write(count, wrappers, types, memory_spaces, file_spaces, transfer, buffers, request);
+  Transfer one = staged->transfer();
+  const herr_t result = dataset_write(1, wrappers, &one.memory_type, &one.memory_space, file_spaces, transfer,
+                                      &one.buffer, request);
+  const h5::KeptErrors kept;
+  staged.reset();
+  return result;
+}
 // NOLINTEND(*-c-arrays)
 
 herr_t set_extent(Object& object, Stream& stream, H5VL_dataset_specific_args_t* args, hid_t transfer) {
@@ -317,7 +340,7 @@ void set_dataset_callbacks(H5VL_class_t& cls) {
   cls.dataset_cls = {.create = create_dataset,
                      .open = open_dataset,
                      .read = read,
-                     .write = dataset_write,
+                     .write = stage_and_write,
                      .get = forward<H5VLdataset_get>,
                      .specific = dataset_specific,
                      .optional = dataset_optional,

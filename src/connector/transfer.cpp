@@ -4,11 +4,13 @@
 
 #include "hdf5/scratch.hpp"
 #include "subscriber/strided.hpp"
+#include "subscriber/values.hpp"
 
 namespace volstream::connector {
 namespace {
 
 constexpr std::size_t kConversionBytes = 256 << 10;
+constexpr std::size_t kLongRunElements = 128;
 constexpr const char* kInspectingWrite = "cannot inspect the arguments of a write";
 
 // Whether writing `from` sets every member of `to`.
@@ -148,11 +150,24 @@ bool Written::has_same_type() const {
          H5Tequal(transfer_.memory_type, variable_.type->id()) > 0;
 }
 
+// With no memory space, the buffer has the dataset's shape and the file's selection.
+hid_t Written::buffer_space() const {
+  return transfer_.memory_space == H5S_ALL ? transfer_.file_space : transfer_.memory_space;
+}
+
 bool Written::is_dense() const {
-  if (transfer_.memory_space == H5S_BLOCK) return true;
-  // With no memory space, the buffer has the dataset's shape and the file's selection.
-  const hid_t space = transfer_.memory_space == H5S_ALL ? transfer_.file_space : transfer_.memory_space;
-  return space == H5S_ALL || H5Sget_select_type(space) == H5S_SEL_ALL;
+  const hid_t space = buffer_space();
+  return space == H5S_BLOCK || space == H5S_ALL || H5Sget_select_type(space) == H5S_SEL_ALL;
+}
+
+bool Written::has_short_runs() const {
+  const auto strided = is_dense() ? std::nullopt : as_strided(buffer_space());
+  if (!strided) return false;
+  h5::Index run = 1;
+  for (std::size_t axis = strided->count.size(); axis-- > 0; run *= strided->count[axis]) {
+    if (strided->count[axis] > 1 && strided->place.pitch[axis] != run) return run < kLongRunElements;
+  }
+  return false;
 }
 
 bool Written::is_transformed() const {
@@ -183,7 +198,7 @@ void Written::gather(std::byte* scratch, std::size_t batch,
     }
     return;
   }
-  const hid_t space = transfer_.memory_space == H5S_ALL ? transfer_.file_space : transfer_.memory_space;
+  const hid_t space = buffer_space();
   if (const auto strided = as_strided(space))
     return gather_strided(*strided, static_cast<const std::byte*>(transfer_.buffer), size, scratch, batch,
                           use);
@@ -198,6 +213,10 @@ void Written::gather(std::byte* scratch, std::size_t batch,
 
 void Written::copy_to(std::byte* out) const {
   if (has_same_type()) return gather(out, elements_, [](std::size_t) {});
+  if (variable_.native_type == H5T_NATIVE_FLOAT && H5Tequal(transfer_.memory_type, H5T_NATIVE_DOUBLE) > 0 &&
+      is_dense() &&
+      subscriber::round_to_floats(static_cast<const std::byte*>(transfer_.buffer), elements_, out))
+    return;
   const std::size_t larger = std::max(H5Tget_size(transfer_.memory_type), variable_.element_size);
   const std::size_t batch = std::clamp<std::size_t>(kConversionBytes / larger, 1, elements_);
   Bytes scratch(batch * larger);

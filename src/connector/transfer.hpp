@@ -29,6 +29,9 @@ class Written {
   [[nodiscard]] bool only_file_knows() const;
   // Whether they need flattened() rather than copy_to().
   [[nodiscard]] bool needs_flattening() const { return variable_.type->has_pointers() || is_transformed(); }
+  [[nodiscard]] bool has_same_type() const;
+  // Whether they are regularly spread over the buffer, a few at a time.
+  [[nodiscard]] bool has_short_runs() const;
 
   void copy_to(std::byte* out) const;
   [[nodiscard]] Bytes flattened() const;
@@ -36,7 +39,7 @@ class Written {
  private:
   void find_region(h5::RegionBuffer& regions, bool validate);
   void check_memory() const;
-  [[nodiscard]] bool has_same_type() const;
+  [[nodiscard]] hid_t buffer_space() const;
   [[nodiscard]] bool is_dense() const;
   [[nodiscard]] bool is_transformed() const;
   // Hands the selected elements of the buffer to `use`, at most `batch` at a time, in `scratch`.

@@ -56,6 +56,16 @@ VOL_STREAM_VECTORIZED void convert_numbers(const std::byte* in, Number from, std
   });
 }
 
+VOL_STREAM_VECTORIZED std::size_t count_too_large(const std::byte* doubles, std::size_t count) {
+  using Limits = std::numeric_limits<float>;
+  std::size_t found = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    const double size = std::abs(load<double>(doubles + index * sizeof(double)));
+    found += size > Limits::max() && size != Limits::infinity() ? 1 : 0;
+  }
+  return found;
+}
+
 // The values of T from `low` to `high`; none if low > high.
 template <class T>
 struct Interval {
@@ -144,6 +154,17 @@ bool has_conversion(hid_t from, hid_t to) {
 }
 
 }  // namespace
+
+bool round_to_floats(const std::byte* doubles, std::size_t count, std::byte* out) {
+  constexpr std::size_t kInCache = 2048;
+  for (std::size_t done = 0; done < count; done += kInCache) {
+    const std::byte* from = doubles + done * sizeof(double);
+    const std::size_t length = std::min(kInCache, count - done);
+    if (count_too_large(from, length) > 0) return false;
+    convert_numbers(from, Number::kF64, out + done * sizeof(float), Number::kF32, length);
+  }
+  return true;
+}
 
 void check_conversion(const std::string& path, const h5::Type& from, const h5::Type& to) {
   if (std::ranges::equal(from.encoded(), to.encoded())) return;

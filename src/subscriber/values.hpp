@@ -13,6 +13,9 @@ void check_conversion(const std::string& path, const h5::Type& from, const h5::T
 const std::byte* convert(const std::byte* values, std::size_t count, const h5::Type& from, const h5::Type& to,
                          StepMemory& memory);
 
+// The commonest conversion of a write. False if a value is too large for a float.
+bool round_to_floats(const std::byte* doubles, std::size_t count, std::byte* out);
+
 struct Predicate {
   enum class Op : std::uint8_t { kLess, kLessOrEqual, kGreater, kGreaterOrEqual, kEqual, kNotEqual };
 

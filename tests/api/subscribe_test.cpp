@@ -1,4 +1,5 @@
 // What a subscriber asks for, when it gets it, and how it holds the writer back.
+#include <cmath>
 #include <fstream>
 #include <future>
 #include <random>
@@ -64,13 +65,18 @@ TEST_P(Selections, TakeFromMemoryWhatHdf5Gathers) {
   selections.push_back(box({2, 80'000}, {0, 1}, {2, 35'000}, {1, 2}));
   selections.push_back(box({300, 301}, {1, 2}, {150, 290}, {2, 1}));
   const std::array types{H5T_NATIVE_INT, H5T_NATIVE_DOUBLE};
+  const Id too_many = box({90'000}, {0}, {40'000}, {2});
   const Ints buffer = iota(160'000);
   const Id reader = deliver({"/x"}, [&](hid_t file) {
     for (const hid_t type : types) {
       for (const Id& selection : selections) {
         in_step(file, [&] {
           const Id x = dataset(file, "x", {hsize_t(H5Sget_select_npoints(selection))}, type);
-          EXPECT_OK(H5Dwrite(x, H5T_NATIVE_INT, selection, H5S_ALL, H5P_DEFAULT, buffer.data()));
+          // By the second write, the writer knows that the values are wanted.
+          for (const int* values : {buffer.data() + 1, buffer.data()})
+            EXPECT_OK(H5Dwrite(x, H5T_NATIVE_INT, selection, H5S_ALL, H5P_DEFAULT, values));
+          EXPECT_REFUSED(H5Dwrite(x, H5T_NATIVE_INT, too_many, H5S_ALL, H5P_DEFAULT, buffer.data()),
+                         "elements");
         });
       }
     }
@@ -78,6 +84,28 @@ TEST_P(Selections, TakeFromMemoryWhatHdf5Gathers) {
   for (std::size_t step = 0; step < types.size() * selections.size(); ++step) {
     const Paths expected{{"/x", cells(indices_of(selections[step % selections.size()]))}};
     EXPECT_TRUE(acquire(reader).paths == expected) << "in step " << step;
+  }
+}
+
+TEST_P(Selections, DoublesBecomeTheFloatsThatHdf5MakesOfThem) {
+  using Limits = std::numeric_limits<double>;
+  const double beyond = std::nextafter(double{std::numeric_limits<float>::max()}, Limits::max());
+  std::vector<std::vector<double>> writes;
+  for (const double odd : {0.1, 1e-60, -Limits::infinity(), Limits::quiet_NaN(), beyond, -1e300})
+    writes.emplace_back(5000, 1.0 / 3).at(4321) = odd;
+  const Id reader = deliver({"/x"}, [&](hid_t file) {
+    const Id x = dataset(file, "x", {5000}, H5T_NATIVE_FLOAT);
+    for (const auto& values : writes)
+      in_step(file, [&] {
+        EXPECT_OK(H5Dwrite(x, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
+      });
+  });
+  for (auto& values : writes) {
+    ASSERT_OK(
+        H5Tconvert(H5T_NATIVE_DOUBLE, H5T_NATIVE_FLOAT, values.size(), values.data(), nullptr, H5P_DEFAULT));
+    const Step step = volstream::acquire(reader).value();
+    EXPECT_TRUE(
+        std::ranges::equal(step["/x"].bytes(), std::as_bytes(std::span(values)).first(5000 * sizeof(float))));
   }
 }
 
