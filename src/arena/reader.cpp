@@ -145,7 +145,7 @@ std::optional<Reader::Joined> Reader::join(std::span<const std::string> patterns
       out.clear();
     }
   }
-  out.varint(as_subscriber ? 1 : 0);
+  out.flag(as_subscriber);
   out.varint(from_step);
   const auto answer = send(Verb::kJoin, out.bytes()) ? reply(Verb::kJoined) : std::nullopt;
   if (!answer) return std::nullopt;

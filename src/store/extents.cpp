@@ -8,6 +8,8 @@ namespace {
 enum Kind : std::uint8_t { kZeros = 0, kInline = 1, kBlob = 2, kDirect = 3 };
 constexpr unsigned kKindBits = 2;
 
+// Small payloads of successive records share a buffer of this size, which lives as long as any of them.
+constexpr std::size_t kSharedInlineBytes = 1024;
 // From this size on a payload is written from the caller's buffer, not staged.
 constexpr std::size_t kOwnBlobBytes = 64 << 10;
 
@@ -33,7 +35,6 @@ void Extents::decode(Decoder& in, std::uint64_t segment, Part data_part, bool ve
                                                       .checksum = in.fixed<std::uint32_t>(),
                                                       .verified = verified}));
   }
-  std::shared_ptr<Payload> inlined;
   Range range;
   for (std::size_t left = in.count(); left > 0; --left) {
     range.begin = range.end + in.at_most(kMaxFileBytes - range.end);
@@ -45,11 +46,11 @@ void Extents::decode(Decoder& in, std::uint64_t segment, Part data_part, bool ve
         journaled.push_back({range, {}});
         break;
       case kInline: {
-        if (!inlined) {
-          inlined = std::make_shared<Payload>();
-          inlined->memory.reserve(std::min(in.rest().size(), kMaxInlineBytes));
-        }
         const ByteSpan bytes = in.raw(range.size());
+        if (!inlined || inlined->memory.capacity() - inlined->memory.size() < bytes.size()) {
+          inlined = std::make_shared<Payload>();
+          inlined->memory.reserve(std::max(bytes.size(), kSharedInlineBytes));
+        }
         journaled.push_back({range, {inlined, range.begin - inlined->memory.size()}});
         inlined->memory.insert(inlined->memory.end(), bytes.begin(), bytes.end());
         break;

@@ -56,6 +56,7 @@ struct Extents {
   std::vector<Journaled> journaled;
   std::vector<Direct> direct;
   std::vector<std::shared_ptr<const Payload>> blobs;
+  std::shared_ptr<Payload> inlined;  // where the next inline bytes go
 
   // Replaces the contents. `verified` is for a list that this process has just written.
   void decode(Decoder& in, std::uint64_t segment, Part data_part, bool verified);

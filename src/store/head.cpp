@@ -24,7 +24,7 @@ void encode(Encoder& out, const Head& head) {
   out.fixed(head.id);
   out.varint(head.first_segment);
   out.varint(head.first_step);
-  out.varint(head.retention_was_chosen ? 1 : 0);
+  out.flag(head.retention_was_chosen);
   head.applied.encode_shape(out);
   encode_position(out, head.applied.segment, head.applied.position, head.applied.data_end);
   const Checkpoint& checkpoint = head.checkpoint;
@@ -42,9 +42,9 @@ void encode(Encoder& out, const Head& head) {
   const Presence& writer = head.writer;
   for (const std::uint64_t value : {writer.host, writer.process, writer.device, writer.inode, writer.seen_ns})
     out.fixed(value);
-  out.varint(writer.is_open ? 1 : 0);
+  out.flag(writer.is_open);
   out.varint(head.mode_changes);
-  out.varint(head.syncs_undo ? 1 : 0);
+  out.flag(head.syncs_undo);
 }
 
 Head decode(ByteSpan body) {
@@ -54,7 +54,7 @@ Head decode(ByteSpan body) {
   head.id = in.fixed<std::uint64_t>();
   head.first_segment = in.varint();
   head.first_step = in.varint();
-  head.retention_was_chosen = in.at_most(1) == 1;
+  head.retention_was_chosen = in.flag();
   head.applied.decode_shape(in);
   decode_position(in, head.applied.segment, head.applied.position, head.applied.data_end);
   Checkpoint& checkpoint = head.checkpoint;
@@ -73,9 +73,9 @@ Head decode(ByteSpan body) {
   Presence& writer = head.writer;
   for (std::uint64_t* value : {&writer.host, &writer.process, &writer.device, &writer.inode, &writer.seen_ns})
     *value = in.fixed<std::uint64_t>();
-  writer.is_open = in.at_most(1) == 1;
+  writer.is_open = in.flag();
   head.mode_changes = in.varint();
-  head.syncs_undo = in.at_most(1) == 1;
+  head.syncs_undo = in.flag();
   if (checkpoint.commits < head.applied.commits || head.first_segment > head.applied.segment) {
     Decoder::malformed();
   }

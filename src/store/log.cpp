@@ -65,15 +65,29 @@ void State::apply(const Commit& commit, RecordPosition after) {
   data_end = std::max(data_end, commit.extents.data_end());
 }
 
-void State::encode_shape(Encoder& out) const {
-  for (const std::uint64_t value : {commits, steps, size, high_water, std::uint64_t{holes.size()}}) {
-    out.varint(value);
-  }
+void encode_ranges(Encoder& out, const RangeSet& ranges) {
+  out.varint(ranges.size());
   std::uint64_t previous_end = 0;
-  holes.for_each([&](Range hole) {
-    out.varint(hole.begin - std::exchange(previous_end, hole.end));
-    out.varint(hole.size());
+  ranges.for_each([&](Range range) {
+    out.varint(range.begin - std::exchange(previous_end, range.end));
+    out.varint(range.size());
   });
+}
+
+RangeSet decode_ranges(Decoder& in, std::uint64_t end) {
+  RangeSet ranges;
+  Range range;
+  for (std::size_t left = in.count(); left > 0; --left) {
+    range.begin = range.end + in.at_most(end - range.end);
+    range.end = range.begin + in.at_most(end - range.begin);
+    ranges.insert(range);
+  }
+  return ranges;
+}
+
+void State::encode_shape(Encoder& out) const {
+  for (const std::uint64_t value : {commits, steps, size, high_water}) out.varint(value);
+  encode_ranges(out, holes);
 }
 
 void State::decode_shape(Decoder& in) {
@@ -82,13 +96,7 @@ void State::decode_shape(Decoder& in) {
   size = in.varint();
   high_water = in.at_most(kMaxFileBytes);
   if (size > high_water) Decoder::malformed();
-  holes.clear();
-  Range hole;
-  for (std::size_t left = in.count(); left > 0; --left) {
-    hole.begin = hole.end + in.at_most(high_water - hole.end);
-    hole.end = hole.begin + in.at_most(high_water - hole.begin);
-    holes.insert(hole);
-  }
+  holes = decode_ranges(in, high_water);
 }
 
 std::unique_ptr<File> start_segment(const Folder& folder, std::uint64_t id, State& state) {

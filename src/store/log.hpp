@@ -25,6 +25,10 @@ struct Commit {
   void decode(ByteSpan body, std::uint64_t segment, bool verified);
 };
 
+// As `count (gap size)*`. None may reach past `end`.
+void encode_ranges(Encoder& out, const RangeSet& ranges);
+RangeSet decode_ranges(Decoder& in, std::uint64_t end);
+
 // The file's shape after some number of commits, and where the log stands then.
 struct State {
   std::uint64_t commits = 0;

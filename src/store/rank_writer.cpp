@@ -56,16 +56,13 @@ void RankWriter::hear(ByteSpan news) {
   lane_end_ = unshown_.data_offset();
   if (segment != state_.segment) leave();
   state_.segment = segment;
-  if (in.varint() == 1) {
+  if (in.flag()) {
     state_.decode_shape(in);
   } else {
     Commit commit{.size = in.varint()};
-    Range filled;
-    for (std::size_t left = in.count(); left > 0; --left) {
-      filled.begin = filled.end + in.varint();
-      filled.end = filled.begin + in.varint();
+    decode_ranges(in, kMaxFileBytes).for_each([&](Range filled) {
       commit.extents.direct.push_back({.range = filled, .checksum = 0});
-    }
+    });
     state_.apply(commit, {});
   }
   snapshot_is_current_ = false;

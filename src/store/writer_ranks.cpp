@@ -80,7 +80,7 @@ void Writer::tell_ranks(Encoder& news) {
   // A commit's extents are usually fewer than the holes.
   const bool is_next = told_ == std::pair(state_.segment, state_.commits - 1);
   told_ = {state_.segment, state_.commits};
-  news.varint(is_next ? 0 : 1);
+  news.flag(!is_next);
   if (!is_next) return state_.encode_shape(news);
   RangeSet filled;
   for (const auto& extent : commit_.extents.direct) filled.insert(extent.range);
@@ -89,12 +89,7 @@ void Writer::tell_ranks(Encoder& news) {
     if (state_.commits == 1) filled.insert(extent.range);
   }
   news.varint(state_.size);
-  news.varint(filled.size());
-  std::uint64_t end = 0;
-  filled.for_each([&](Range range) {
-    news.varint(range.begin - std::exchange(end, range.end));
-    news.varint(range.size());
-  });
+  encode_ranges(news, filled);
 }
 
 }  // namespace volstream::store

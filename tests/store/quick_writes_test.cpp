@@ -1,4 +1,6 @@
 // What the writer does for speed must change no byte, and must not swell the journal.
+#include <atomic>
+
 #include "store/model.hpp"
 #include "support/simulated_disk.hpp"
 #include "support/temporary_folder.hpp"
@@ -97,6 +99,29 @@ TEST(QuickWrites, ABlockThatStopsChangingThroughoutIsComparedAgain) {
   for (const std::size_t at : {0U, 512U, 1023U}) bytes[at] = ~bytes[at];
   EXPECT_EQ(changed_bytes(bytes), 3U);
   EXPECT_EQ(reads, 2);
+}
+
+TEST(QuickWrites, NoStepSyncsOnTheApplicationsThread) {
+  SimulatedDisk disk;
+  store::Options options = small_options(disk);
+  options.checkpoint_interval = std::chrono::milliseconds(1);
+  std::atomic<int> own_syncs = 0;
+  disk.before_call = [&, own = std::this_thread::get_id()](SimulatedDisk::Call call, const std::string&) {
+    own_syncs += int(call == SimulatedDisk::Call::kSync && std::this_thread::get_id() == own);
+  };
+  store::Writer writer(kPath, store::Writer::Mode::kExclusive, options);
+  Model(1).change(writer);
+  writer.commit_step({});
+  const int syncs_to_open = own_syncs;
+  ASSERT_GT(syncs_to_open, 0);
+  const std::uint64_t start = writer.size();
+  for (std::uint64_t step = 0; step < 100; ++step) {
+    writer.write(writer.size() + 100, counting_words(1000, step));  // leaves a hole, which is soon forgotten
+    writer.write(start + 100, counting_words(1000, step << 20U));
+    writer.commit_step({});
+  }
+  EXPECT_GT(writer.state().segment, 5U);
+  EXPECT_EQ(own_syncs, syncs_to_open);
 }
 
 // HDF5 appends a number as the start of a larger buffer, whose rest is zeros.
