@@ -121,7 +121,9 @@ class RangeMap {
   }
 
   [[nodiscard]] bool can_grow(typename Entries::const_iterator at, std::uint64_t end) const {
-    return end == at->second.end || (end > at->second.end && (++at == entries_.end() || at->first >= end));
+    if (end <= at->second.end) return end == at->second.end;
+    const auto next = std::next(at);
+    return next == entries_.end() || next->first >= end;
   }
 
   // Returns the first entry after `range`.

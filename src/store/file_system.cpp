@@ -20,6 +20,13 @@ constexpr std::int64_t kNanosPerSecond = 1'000'000'000;
 // From this size on, allocating a write's blocks in one call costs less than it saves.
 constexpr std::size_t kMinAllocatedBytes = 256 << 10;
 
+// A file that grows past it raises SIGXFSZ.
+std::uint64_t file_size_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur;
+}
+
 class PosixFile final : public File {
  public:
   explicit PosixFile(std::unique_ptr<HeldFile> file) : file_(std::move(file)), preparer_(*file_) {}
@@ -29,23 +36,25 @@ class PosixFile final : public File {
   }
 
   void write(std::uint64_t offset, ByteSpan bytes) override {
-    // Left to itself, ext4 reserves space one block at a time, which is a third of the cost of a write.
-    const bool is_large = bytes.size() >= kMinAllocatedBytes;
-    wrote_large_.store(is_large, std::memory_order_relaxed);
-    if (is_large && !preparer_.is_ahead() && is_on_ext4())
-      ::fallocate(file_->fd()->get(), FALLOC_FL_KEEP_SIZE, off_t(offset), off_t(bytes.size()));
+    if (bytes.size() >= kMinAllocatedBytes && !preparer_.was_asked_past(offset))
+      allocate(Range::at(offset, bytes.size()));
     file_->fd()->write_at(offset, bytes, file_->path());
   }
 
   // The space is not allocated, which could mean waiting for a busy disk.
   void prepare(Range range, std::uint64_t room) override try {
-    // Small writes gain even by pages that come late, since their own would be small.
-    if ((wrote_large_.load(std::memory_order_relaxed) && preparer_.is_outrun(range)) || !is_on_ext4()) return;
-    rlimit limit{};
-    ::getrlimit(RLIMIT_FSIZE, &limit);  // growing past it would raise SIGXFSZ
-    if (status().size < range.end && room <= limit.rlim_cur) resize_to(room);
+    if (!is_on_ext4()) return;
+    if (status().size < range.end && room <= file_size_limit()) resize_to(room);
     preparer_.request(range);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the writes just cost more
+  }
+
+  // One large write gets larger pages than many small ones would.
+  void pad(Range range) override {
+    static std::array<std::byte, 1 << 20> zeros;  // never written, so it takes no memory
+    if (range.end > file_size_limit() || !allocate(range)) return;
+    std::ignore =
+        ::pwrite(file_->fd()->get(), zeros.data(), std::min(range.size(), zeros.size()), off_t(range.begin));
   }
 
   void zero(Range range) override {
@@ -125,6 +134,12 @@ class PosixFile final : public File {
     return ::fstatfs(file_->fd()->get(), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
   }
 
+  // Left to itself, ext4 reserves space one block at a time, which is a third of the cost of a write.
+  bool allocate(Range range) {
+    return is_on_ext4() &&
+           ::fallocate(file_->fd()->get(), FALLOC_FL_KEEP_SIZE, off_t(range.begin), off_t(range.size())) == 0;
+  }
+
   void resize_to(std::uint64_t size) {
     checked_call([&] { return ::ftruncate(file_->fd()->get(), off_t(size)); }, "cannot resize '",
                  file_->path(), "'");
@@ -138,7 +153,6 @@ class PosixFile final : public File {
 
   std::unique_ptr<HeldFile> file_;
   Preparer preparer_;
-  std::atomic<bool> wrote_large_ = false;
   std::mutex sync_mutex_;
   int sync_error_ = 0;
 };

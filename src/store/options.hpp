@@ -61,6 +61,8 @@ struct Options {
   std::size_t max_holes = 32768;
   // A file that grows quickly is prepared for its next writes in pieces of this size.
   std::uint64_t prepared_bytes = 2 << 20;
+  // One that grows flat out, by smaller writes, is padded to a multiple of this.
+  std::uint64_t padded_bytes = 256 << 10;
   // Names a new journal. A test that must repeat exactly gives its own.
   std::function<std::uint64_t()> new_id = random_id;
 

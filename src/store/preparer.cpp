@@ -15,17 +15,6 @@ Preparer::~Preparer() {
   thread_.join();
 }
 
-bool Preparer::is_outrun(Range range) {
-  constexpr std::uint64_t kRestBytes = 256 << 20;
-  const std::scoped_lock lock(mutex_);
-  if (!left_.empty() && left_.begin <= range.begin && range.begin < left_.end) {
-    resting_until_ = range.begin + kRestBytes;
-    left_ = {};
-    is_ahead_ = false;
-  }
-  return range.begin < resting_until_;
-}
-
 void Preparer::request(Range range) {
   range = {(range.begin + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes,
            range.end / kHugePageBytes * kHugePageBytes};
@@ -34,7 +23,7 @@ void Preparer::request(Range range) {
     const std::scoped_lock lock(mutex_);
     const bool goes_on = left_.begin > range.begin && left_.begin <= range.end;
     left_ = {goes_on ? left_.begin : range.begin, range.end};
-    is_ahead_ = true;
+    asked_end_ = range.end;
     if (!thread_.joinable()) thread_ = start_quiet_thread([this] { run(); });
   }
   changed_.notify_all();

@@ -18,12 +18,11 @@ class Preparer {
   Preparer& operator=(const Preparer&) = delete;
   ~Preparer();
 
-  // Whether the writer, which is about to reach `range`, has lately caught up with the thread. It is then
-  // quicker without it.
-  bool is_outrun(Range range);
-  [[nodiscard]] bool is_ahead() const { return is_ahead_.load(std::memory_order_relaxed); }
   // Replaces the last request. Only the huge pages that lie within `range` and the file are touched.
   void request(Range range);
+  [[nodiscard]] bool was_asked_past(std::uint64_t offset) const {
+    return offset < asked_end_.load(std::memory_order_relaxed);
+  }
   // Returns once the file is being left alone. Preparing a page counts as modifying it.
   void cancel();
 
@@ -34,8 +33,7 @@ class Preparer {
   std::mutex mutex_;
   std::condition_variable changed_;
   Range left_;  // of the request; what lies just before it has been prepared
-  std::uint64_t resting_until_ = 0;
-  std::atomic<bool> is_ahead_ = false;
+  std::atomic<std::uint64_t> asked_end_ = 0;
   bool is_busy_ = false;
   bool stopping_ = false;
   std::thread thread_;

@@ -5,17 +5,28 @@
 
 namespace volstream::store {
 
-// Preparing bytes that are never written wastes disk, and a slow writer gains nothing by it. So only writes
-// that are quick and dense get a runway, and it is never longer than what they have written.
+// Making pages that are never written wastes disk, and a slow writer gains nothing by it. So only writes that
+// are steady and dense get a runway, and it is never longer than what they have written. A writer that runs
+// flat out would only wait for another thread, or share a core with it, and so makes its pages itself.
 class Runway {
  public:
+  // Usually both are empty.
+  struct Ahead {
+    Range to_prepare;
+    Range to_pad;
+  };
+
   explicit Runway(const Options& options) : options_(&options) {}
 
-  // Notes a write. Now and then it returns what should be prepared, in whole pieces.
-  Range after(Range write) {
+  Ahead after(Range write) {
     bytes_ += write.size();
     top_ = std::max(top_, write.end);
-    return bytes_ < options_->prepared_bytes ? Range{} : look_ahead();
+    const bool looks = bytes_ >= options_->prepared_bytes;
+    if (looks) look();
+    if (is_flat_out_) return {.to_prepare = {}, .to_pad = padding_after(write)};
+    const std::uint64_t piece = options_->prepared_bytes;
+    const std::uint64_t pieces = looks ? std::min(run_bytes_ / piece, kMaxPieces) : 0;
+    return {.to_prepare = Range::at((last_top_ / piece + 1) * piece, pieces * piece), .to_pad = {}};
   }
 
   // A size for a file that is to hold `ahead`. Growing one can mean waiting for a busy disk, so it is rare.
@@ -24,23 +35,34 @@ class Runway {
   }
 
   // The same writes go on at the start of another file.
-  void start_over() { last_top_ = top_ = bytes_ = 0; }
+  void start_over() { last_top_ = top_ = bytes_ = padded_end_ = 0; }
 
  private:
   static constexpr std::uint64_t kMaxPieces = 8;
   static constexpr std::uint64_t kMaxRoomPieces = 512;
   static constexpr std::uint64_t kMaxPauseNs = 1'000'000'000;
 
-  Range look_ahead() {
-    const std::uint64_t piece = options_->prepared_bytes;
+  void look() {
     const std::uint64_t now_ns = options_->now_ns();
-    const bool is_quick = now_ns - std::exchange(last_ns_, now_ns) < kMaxPauseNs;
+    const bool is_steady = now_ns - std::exchange(last_ns_, now_ns) < kMaxPauseNs;
     const bool is_dense = std::max(top_, last_top_) - std::min(top_, last_top_) <= 2 * bytes_;
-    run_bytes_ = is_quick && is_dense ? run_bytes_ + bytes_ : 0;
+    run_bytes_ = is_steady && is_dense ? run_bytes_ + bytes_ : 0;
+    lap_bytes_ += std::exchange(bytes_, 0);
+    if (lap_ns_ == 0) lap_ns_ = now_ns;
     last_top_ = std::exchange(top_, 0);
-    bytes_ = 0;
-    const std::uint64_t begin = (last_top_ / piece + 1) * piece;
-    return Range::at(begin, std::min(run_bytes_ / piece, kMaxPieces) * piece);
+    if (lap_bytes_ < kMaxPieces * options_->prepared_bytes) return;
+    // Over a byte a nanosecond, for the length of a runway.
+    is_flat_out_ = std::exchange(lap_bytes_, 0) > now_ns - std::exchange(lap_ns_, now_ns);
+  }
+
+  // What the next write would reach, if it is small and like this one.
+  Range padding_after(Range write) {
+    const std::uint64_t unit = options_->padded_bytes;
+    const std::uint64_t next_end = write.end + write.size();
+    if (run_bytes_ == 0 || write.size() > unit / 2 || next_end <= padded_end_) return {};
+    const std::uint64_t begin = std::max(write.end, padded_end_);
+    padded_end_ = (next_end + unit - 1) / unit * unit;
+    return {begin, padded_end_};
   }
 
   const Options* options_;
@@ -49,6 +71,10 @@ class Runway {
   std::uint64_t last_top_ = 0;
   std::uint64_t last_ns_ = 0;
   std::uint64_t run_bytes_ = 0;
+  std::uint64_t lap_bytes_ = 0;
+  std::uint64_t lap_ns_ = 0;
+  bool is_flat_out_ = false;
+  std::uint64_t padded_end_ = 0;
 };
 
 }  // namespace volstream::store

@@ -38,7 +38,7 @@ void Writer::write(std::uint64_t address, ByteSpan bytes) {
 void Writer::journal(std::uint64_t address, ByteSpan bytes) {
   if (bytes.empty()) return;
   changes_.put(address, bytes);
-  if (changes_.data_offset() != payload_end_) prepare_payloads();
+  prepare_payloads();
   if (through_) through_->note(Range::at(address, bytes.size()));
 }
 
@@ -60,8 +60,9 @@ void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
 }
 
 void Writer::prepare_after(Range written) {
-  Range ahead = file_runway_.after(written);
-  if (ahead.empty()) return;
+  auto [ahead, padding] = file_runway_.after(written);
+  // Only above everything that has been written, where nothing else writes, not even a checkpoint.
+  if (!padding.empty() && padding.begin >= std::max(size_, state_.high_water)) file_->pad(padding);
   // Committed bytes would be read from the disk, and written to it again, for nothing.
   state_.walk(ahead, [](Range) {}, [&](Range used) { ahead.end = std::min(ahead.end, used.begin); });
   if (!ahead.empty()) file_->prepare(ahead, std::max(file_runway_.room(ahead), state_.high_water));
@@ -70,7 +71,9 @@ void Writer::prepare_after(Range written) {
 // A checkpoint cuts off what the segment turns out not to need.
 void Writer::prepare_payloads() {
   const std::uint64_t end = changes_.data_offset();
-  const Range ahead = payload_runway_.after({std::exchange(payload_end_, end), end});
+  if (end == payload_end_) return;
+  const auto [ahead, padding] = payload_runway_.after({std::exchange(payload_end_, end), end});
+  if (!padding.empty()) changes_.data_file()->pad(padding);
   if (ahead.empty()) return;
   const std::uint64_t limit = segment_data_limit();
   const Range needed = ahead & Range{0, limit};

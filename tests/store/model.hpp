@@ -27,7 +27,7 @@ inline store::Options small_options(store::FileSystem& files) {
   options.segment_log_bytes = 40'000;
   options.segment_data_bytes = 400'000;
   options.max_holes = 8;
-  options.prepared_bytes = 4096;
+  options.prepared_bytes = options.padded_bytes = 4096;
   // The id salts every checksum and the mark, and so decides what a torn write leaves.
   options.new_id = [ids = std::make_shared<std::mt19937_64>()] { return (*ids)(); };
   options.now_ns = [] { return std::uint64_t{1} << 60U; };

@@ -16,33 +16,52 @@ Bytes counting_words(std::size_t size, std::uint64_t first) {
   return bytes;
 }
 
-std::vector<Range> runways_of(std::uint64_t stride, std::uint64_t pause_ns) {
+// What 64 MiB of writes of `size` are told. `pause_ns` passes for every 2 MiB.
+std::vector<Range> runways_of(Range store::Runway::Ahead::* kind, std::uint64_t size, std::uint64_t stride,
+                              std::uint64_t pause_ns) {
   store::Options options;
-  options.now_ns = [&, now_ns = std::uint64_t{0}]() mutable { return now_ns += pause_ns; };
+  options.now_ns = [&, now_ns = std::uint64_t{1} << 60U]() mutable { return now_ns += pause_ns; };
   store::Runway runway(options);
   std::vector<Range> all;
-  for (std::uint64_t write = 0; write < 64; ++write) {
-    if (const Range ahead = runway.after(Range::at(write * stride, kMiB)); !ahead.empty())
+  for (std::uint64_t write = 0; write < 64 * kMiB / size; ++write) {
+    if (const Range ahead = runway.after(Range::at(write * stride, size)).*kind; !ahead.empty())
       all.push_back(ahead);
   }
   return all;
 }
 
-TEST(QuickWrites, OnlyThoseThatAreQuickAndDenseArePreparedFor) {
-  const std::vector<Range> runways = runways_of(kMiB, 1000);
+TEST(QuickWrites, OnlyThoseThatAreSteadyAndDenseArePreparedFor) {
+  constexpr auto kPrepared = &store::Runway::Ahead::to_prepare;
+  const std::vector<Range> runways = runways_of(kPrepared, kMiB, kMiB, 10'000'000);
   ASSERT_FALSE(runways.empty());
-  EXPECT_EQ(runways.front(), Range::at(4 * kMiB, 2 * kMiB));
+  EXPECT_EQ(runways.front(), Range::at(6 * kMiB, 2 * kMiB));
   EXPECT_EQ(runways.back(), Range::at(66 * kMiB, 16 * kMiB));
-  EXPECT_TRUE(runways_of(16 * kMiB, 1000).empty());
-  EXPECT_TRUE(runways_of(kMiB, 2'000'000'000).empty());
+  EXPECT_TRUE(runways_of(kPrepared, kMiB, 16 * kMiB, 10'000'000).empty());
+  EXPECT_TRUE(runways_of(kPrepared, kMiB, kMiB, 2'000'000'000).empty());
+  EXPECT_LT(runways_of(kPrepared, kMiB, kMiB, 1000).back().begin, 20 * kMiB);
 }
 
-TEST(QuickWrites, PagesThatAThreadPreparesLeaveNoTrace) {
+TEST(QuickWrites, OnlySmallOnesThatComeFlatOutArePadded) {
+  constexpr auto kPadded = &store::Runway::Ahead::to_pad;
+  const std::vector<Range> paddings = runways_of(kPadded, kMiB / 32, kMiB / 32, 1000);
+  ASSERT_FALSE(paddings.empty());
+  EXPECT_EQ(paddings.back(), Range::at(64 * kMiB, kMiB / 4));
+  EXPECT_TRUE(runways_of(kPadded, kMiB / 32, kMiB / 32, 10'000'000).empty());
+  EXPECT_TRUE(runways_of(kPadded, kMiB, kMiB, 1000).empty());
+}
+
+// With a clock that says that the writer is paced, and one that says that it runs flat out.
+class QuickWritesAt : public ::testing::TestWithParam<std::uint64_t> {};
+INSTANTIATE_TEST_SUITE_P(, QuickWritesAt, ::testing::Values(10'000'000, 1));
+
+TEST_P(QuickWritesAt, PagesThatAreMadeAheadLeaveNoTrace) {
   constexpr std::size_t kBlockBytes = 96 << 10;
   constexpr std::uint64_t kSteps = 200;
   const TemporaryFolder folder;
   const std::string path = folder / "run.h5";
-  const store::Options options = toy_options();
+  std::atomic<std::uint64_t> now_ns = wall_time_now_ns();
+  store::Options options = toy_options();
+  options.now_ns = [&] { return now_ns += GetParam(); };
   store::Writer writer(path, store::Writer::Mode::kExclusive, options);
   Model model(1);
   model.change(writer);

@@ -119,6 +119,11 @@ class SimulatedDisk::OpenFile final : public store::File {
     node_->modified = ++disk_.clock_;
   }
 
+  void pad(Range range) override {
+    const std::scoped_lock lock(disk_.mutex_);
+    record(range.begin, Bytes(range.size()));
+  }
+
   void sync() override {
     const std::scoped_lock lock(disk_.mutex_);
     disk_.announce(Call::kSync, path_);
