@@ -62,7 +62,8 @@ class Run:
         held_steps = (
             min(self.steps, 32 if self.workload.step_bytes < MIB else 4) if is_bounded else self.steps
         )
-        return min(2 * held_steps * self.workload.stored_bytes, 2 * GIB if self.keeps_file else GIB // 2)
+        most = max(2 * GIB if self.keeps_file else GIB // 2, 8 * self.workload.stored_bytes)
+        return min(2 * (held_steps + 1) * self.workload.stored_bytes, most)
 
     @property
     def keeps_file(self) -> bool:

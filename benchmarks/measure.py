@@ -13,6 +13,8 @@ from workloads import GIB, Workload
 # A kept step may be on disk three times: in the file, the journal and the history.
 KEPT_PAYLOAD_BYTES = GIB
 SPILLED_PAYLOAD_BYTES = 3 * GIB
+# A workload whose steps take longer is run once, for a few steps, with no tuning or rehearsal.
+SLOW_STEP_S = 0.07
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Bench:
             planned = {name: replace(run, steps=steps) for name, run in planned.items()}
 
         outcomes: dict[str, list[Outcome]] = {name: [] for name in planned}
-        for _ in range(self.effort.repeats):
+        for _ in range(1 if any(map(_is_slow, planned.values())) else self.effort.repeats):
             for name in list(outcomes):
                 if outcome := self.attempt(planned[name]):
                     outcomes[name].append(outcome)
@@ -71,6 +73,10 @@ class Bench:
         """Returns `run` with its step count, or None if it fails."""
         if self.effort.quick:
             return replace(run, steps=run.steps or 8)
+        if _is_slow(run):
+            return replace(
+                run, steps=run.steps or max(3, round(8 * SLOW_STEP_S / _slow_step_s(run.workload)))
+            )
         outcome = self.attempt(self._trial(run))
         if outcome is None:
             return None
@@ -78,13 +84,11 @@ class Bench:
             return run
         # A replay is sized by its writer, which takes the longer.
         steps_per_s = 1e6 / outcome.writer_wall_us if run.reads_later else outcome.steps_per_s
-        return replace(
-            run, steps=_within_disk(run, max(_fewest_steps(run), round(steps_per_s * self.effort.seconds)))
-        )
+        return replace(run, steps=_within_disk(run, max(16, round(steps_per_s * self.effort.seconds))))
 
     def _trial(self, run: Run) -> Run:
         """A run just long enough to show its speed."""
-        steps = max(_fewest_steps(run) // 2, round(self.effort.seconds / 2 / _slow_step_s(run.workload)))
+        steps = max(8, round(self.effort.seconds / 2 / _slow_step_s(run.workload)))
         return replace(run, steps=run.steps or _within_disk(run, steps))
 
     def _tune(self, run: Run) -> Run:
@@ -92,7 +96,7 @@ class Bench:
         if run.transport != "sst" or run.settings:
             return run
         candidates = [replace(run, settings=settings) for settings in sst_candidates(run.workload)]
-        if self.effort.quick:
+        if self.effort.quick or _is_slow(run):
             return candidates[0]
         costs = [self._cost(candidate) for candidate in candidates]
         finalists = sorted(range(len(costs)), key=costs.__getitem__)[:2]
@@ -123,10 +127,8 @@ def _slow_step_s(workload: Workload) -> float:
     return 20e-6 + workload.variables * 8e-6 + workload.step_bytes / bytes_per_s
 
 
-def _fewest_steps(run: Run) -> int:
-    """Enough that the first is not most of the time."""
-    step_s = _slow_step_s(run.workload)
-    return 16 if step_s < 0.05 else 4 if step_s < 0.2 else 2
+def _is_slow(run: Run) -> bool:
+    return _slow_step_s(run.workload) > SLOW_STEP_S
 
 
 def _within_disk(run: Run, steps: int) -> int:

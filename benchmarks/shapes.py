@@ -18,7 +18,7 @@ def _compare(
 ) -> Table:
     """`ratios` has, for some of the runs, the peers that they are set against."""
     table = Table(title, turned=True)
-    bench = plan.bench.briefly(0.3)
+    bench = plan.bench.briefly(0.25)
     for shape in plan.shapes:
         runs = {name: run for name, run in runs_of(shape).items() if _chosen(plan, run)}
         rates = medians(bench.compare(runs), lambda outcome: outcome.steps_per_s)

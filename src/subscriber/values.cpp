@@ -57,11 +57,10 @@ VOL_STREAM_VECTORIZED void convert_numbers(const std::byte* in, Number from, std
 }
 
 VOL_STREAM_VECTORIZED std::size_t count_too_large(const std::byte* doubles, std::size_t count) {
-  using Limits = std::numeric_limits<float>;
   std::size_t found = 0;
   for (std::size_t index = 0; index < count; ++index) {
     const double size = std::abs(load<double>(doubles + index * sizeof(double)));
-    found += size > Limits::max() && size != Limits::infinity() ? 1 : 0;
+    found += size > std::numeric_limits<float>::max() && !std::isinf(size) ? 1 : 0;
   }
   return found;
 }
