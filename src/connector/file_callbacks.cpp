@@ -119,6 +119,11 @@ herr_t file_optional(void* wrapper, H5VL_optional_args_t* args, hid_t transfer, 
     const auto native = [&] { return forward<H5VLfile_optional>(wrapper, args, transfer, request); };
     if (const auto stream = object.file->stream;
         stream && args->op_type == H5VL_NATIVE_FILE_START_SWMR_WRITE) {
+      // Parallel HDF5 would agree to it, and then fail at the next flush.
+      if (stream->medium()->team) {
+        fail(Fault::kUnsupported, "an MPI job cannot write '", stream->path(),
+             "' in SWMR mode; subscribers and snapshots see its steps without that");
+      }
       if (stream->in_explicit_step()) {
         fail(Fault::kState, "SWMR write mode cannot start inside a step of '", stream->path(),
              "'; end the step first");

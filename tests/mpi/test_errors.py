@@ -28,6 +28,24 @@ def stream(three, store):
         yield stream
 
 
+@pytest.mark.parametrize("store", ["file"])
+def test_swmr_mode_is_refused_on_every_rank_and_does_no_harm(three, stream):
+    for error in three("answer = error_of(out.h5.id.start_swmr_write)"):
+        assert "an MPI job cannot write" in error
+    assert_goes_on(three, stream)
+    errors = three("""
+        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        access.set_fapl_mpio(comm, MPI.INFO_NULL)
+        assert C.H5Pset_fapl_stream(ctypes.c_int64(access.id), None) == 0
+        flags = h5py.h5f.ACC_RDWR | h5py.h5f.ACC_SWMR_WRITE
+        answer = error_of(lambda: h5py.h5f.open(b"run.h5", flags, access))
+    """)
+    assert all("SWMR" in error for error in errors)
+    with h5py.File("run.h5") as file:
+        model.check_file(file, 1)
+    subprocess.run(["h5stream", "verify", "run.h5"], check=True)
+
+
 @pytest.mark.parametrize("culprit", [0, 2])
 def test_an_exception_on_one_rank_takes_the_step_back_on_all(three, stream, culprit):
     for before in "pass", "model.write_step(out.h5, comm, 1)":
