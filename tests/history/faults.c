@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -12,6 +13,7 @@ static atomic_long calls;
 static atomic_long failing_call;  // counted from 1
 static atomic_int error_number;
 static atomic_int failures;
+static atomic_long unsynced_inode;
 
 // ENOSPC fails every write from that call on. EIO fails that one call, which may also be a sync or a resize.
 EXPORTED void fail_call(long call, int with_error) {
@@ -21,6 +23,9 @@ EXPORTED void fail_call(long call, int with_error) {
   error_number = with_error;
   failing_call = call;
 }
+
+// The next sync of that file fails, and later ones succeed, as they do in the kernel.
+EXPORTED void fail_sync_of(long inode) { unsynced_inode = inode; }
 
 EXPORTED int count_failures(void) { return failures; }
 
@@ -55,10 +60,21 @@ EXPORTED int ftruncate(int fd, off_t size) { return fails(0) ? -1 : NEXT(ftrunca
 
 // No test cuts the power, so a sync that succeeds need not wait for the disk.
 EXPORTED int fdatasync(int fd) {
-  (void)fd;
+  struct stat status;
+  if (fstat(fd, &status) == 0 && (long)status.st_ino == unsynced_inode) {
+    unsynced_inode = 0;
+    errno = EIO;
+    return -1;
+  }
   return fails(0) ? -1 : 0;
 }
-EXPORTED int fsync(int fd) { return fdatasync(fd); }
+
+// The store calls this only for folders, which some filesystems cannot sync.
+EXPORTED int fsync(int fd) {
+  if (getenv("NO_FOLDER_SYNC") == NULL) return fdatasync(fd);  // NOLINT(concurrency-mt-unsafe)
+  errno = EINVAL;
+  return -1;
+}
 
 // As on a filesystem with no hard links.
 EXPORTED int link(const char* from, const char* to) {

@@ -81,6 +81,36 @@ def test_a_failure_of_any_call_is_named_and_loses_no_step(preloaded, error_numbe
     assert int(done.stdout) > 50
 
 
+def test_a_failed_sync_of_the_file_ends_its_steps_until_it_is_reopened(preloaded, python):
+    code = """
+        import contextlib, ctypes, os, numpy, volstream
+
+        def commit(out):
+            with contextlib.suppress(OSError), out.step():
+                out.append("/rows", numpy.ones(1 << 13))
+            print(out.steps)
+
+        with contextlib.suppress(OSError), volstream.create("run.h5", sync="full") as out:
+            commit(out)
+            ctypes.CDLL(None).fail_sync_of(ctypes.c_long(os.stat("run.h5").st_ino))
+            commit(out)
+            commit(out)
+        with volstream.create("run.h5", "a") as out:
+            commit(out)
+    """
+    assert python(code, env=preloaded).stdout.read().split() == ["1", "1", "1", "2"]
+
+
+def test_a_filesystem_that_cannot_sync_folders_takes_steps(preloaded, python):
+    code = """
+        import volstream
+        with volstream.create("run.h5", sync="full") as out, out.step():
+            out.write("/x", 7)
+    """
+    assert python(code, env=preloaded | {"NO_FOLDER_SYNC": "1"}).wait() == 0
+    assert [step["/x"] for step in volstream.follow("run.h5")] == [7]
+
+
 @pytest.mark.parametrize("options", [[], ["--all"]])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_export_leaves_nothing(preloaded, tmp_path, number, options):
