@@ -10,6 +10,8 @@ namespace {
 constexpr std::uint64_t kAnswerTimeoutMs = 10'000;
 // A reader that already pins this share of the arena gets copies, which leaves the rest to the writer.
 constexpr std::uint64_t kPinnedShare = 4;
+// A writer that gets this far ahead was not waiting for its reader.
+constexpr std::uint64_t kBatchSteps = 8;
 constexpr std::uint64_t kPrefaultFromBytes = 256 << 10;
 
 }  // namespace
@@ -189,7 +191,9 @@ Reader::Result Reader::wait_for(std::uint64_t step, const Deadline& deadline) {
   };
   const auto committed = [&] { return in_ring() || next_step() > step; };
   if (step >= captured_step_ ? in_ring() : committed()) return Result::kAbsent;
-  if (!gone_ && !deadline.passed() && spin_until(in_ring)) return Result::kAbsent;
+  const auto writer_went_on = [&] { return next_step() > step + kBatchSteps; };
+  if (!gone_ && !deadline.passed() && spin_until(in_ring, Clock::now() + kSpinTime, writer_went_on))
+    return Result::kAbsent;
   for (;;) {
     // The socket is drained before the ticket is taken, so the wake-up that answers the ticket is not lost.
     const bool gone = writer_is_gone();

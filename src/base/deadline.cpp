@@ -13,4 +13,16 @@ void Deadline::sleep(Clock::duration limit, pollfd awaited) const {
     watch_->fired |= all.descriptors.at(index).revents != 0;
 }
 
+Crowding& Crowding::of_thread() {
+  thread_local Crowding crowding;
+  return crowding;
+}
+
+void Crowding::lose(Clock::duration lost, Clock::time_point now) {
+  using namespace std::chrono_literals;
+  lost = std::min<Clock::duration>(lost, 5ms);  // one long loss, as to a stop, is no crowd
+  made_up_at_ = std::max(made_up_at_, now - lost) + 2 * lost;
+  if (made_up_at_ > now + 20ms) crowded_until_ = now + 1s;
+}
+
 }  // namespace volstream

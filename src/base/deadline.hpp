@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <thread>
+#include <type_traits>
 
 namespace volstream {
 
@@ -73,14 +74,37 @@ class Deadline {
   Watch* watch_;
 };
 
+// A yield that hands the core to a busy process loses a whole time slice, where a sleeper would be woken at
+// once. So a thread that has lately lost most of its time that way stops spinning for a while.
+class Crowding {
+ public:
+  static Crowding& of_thread();
+
+  [[nodiscard]] bool is_crowded(Clock::time_point now) const { return now < crowded_until_; }
+  void lose(Clock::duration lost, Clock::time_point now);
+
+ private:
+  Clock::time_point crowded_until_;
+  Clock::time_point made_up_at_;  // when the time that it kept will have made up for its losses
+};
+
+inline constexpr std::chrono::microseconds kSpinTime(50);
+
 // Tries `ready` for a few tens of microseconds, which is about what a sleep and a wake-up cost. It yields
-// between tries, so a peer that shares this core is not kept from making it true.
-template <class Ready>
-bool spin_until(Ready ready, Clock::time_point stop = Clock::now() + std::chrono::microseconds(50)) {
+// between tries, so a peer that shares this core is not kept from making it true. A slow yield is no loss if
+// `peer_went_on` meanwhile.
+template <class Ready, class WentOn = std::false_type>
+bool spin_until(Ready ready, Clock::time_point stop = Clock::now() + kSpinTime, WentOn peer_went_on = {}) {
+  constexpr std::chrono::microseconds kSlowYield(500);
+  Clock::time_point now = Clock::now();
+  if (Crowding::of_thread().is_crowded(now)) return ready();
   do {
     std::this_thread::yield();
+    const Clock::duration taken = Clock::now() - now;
+    now += taken;
+    if (taken > kSlowYield && !peer_went_on()) Crowding::of_thread().lose(taken, now);
     if (ready()) return true;
-  } while (Clock::now() < stop);
+  } while (now < stop);
   return false;
 }
 
