@@ -1,5 +1,6 @@
 """Cut connections, killed relays and peers that stop."""
 
+import ctypes
 import fcntl
 import os
 import random
@@ -50,6 +51,33 @@ def test_after_a_relay_is_killed_and_restarted_every_step_is_accounted_for(serve
     got += numbers(stream)
     assert_accounts_for(got, 525)
     assert got == unbroken(525) if store == "file" else got[-4:] == unbroken(521, 525)
+
+
+def connections():
+    """This process's TCP connections, by their descriptors: the port of each peer."""
+    found = {}
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        peer = ctypes.create_string_buffer(16)
+        ctypes.CDLL(None).getpeername(fd, peer, ctypes.byref(ctypes.c_uint(len(peer))))
+        if peer.raw[0] == socket.AF_INET:
+            found[fd] = int.from_bytes(peer.raw[2:4])
+    return found
+
+
+def test_messages_that_the_fabric_loses_leave_no_gap(serve):
+    relay = serve(listen="ofi+tcp://127.0.0.1:0")
+    others = connections()
+    with volstream.create("run.h5") as out:
+        stream = volstream.follow(relay / "run.h5")
+        commit(out, 1)
+        got = numbers(stream.steps(1))
+        (fabric,) = {fd for fd, port in connections().items() - others.items() if port != relay.port}
+        commit(out, 1)
+        # As if it had gone with a connection that the provider then made again.
+        lost = ctypes.create_string_buffer(1 << 16)
+        eventually(lambda: ctypes.CDLL(None).recv(fabric, lost, len(lost), int(socket.MSG_DONTWAIT)) > 0)
+        commit(out, 3)
+    assert got + numbers(stream) == unbroken(5)
 
 
 @pytest.mark.parametrize("way", ["group", "shard", "latest"])

@@ -1,9 +1,9 @@
 // libvol_stream_fabric: a stream of bytes as tagged messages between two reliable datagram endpoints, which
 // is the one kind that tcp, verbs, CXI and EFA all have.
 //
-// Each end has a ring of registered buffers for each direction. Messages match receives in the order posted,
-// whatever the order of their completions. The tag is random and is sent only over TLS, so no third party's
-// message matches.
+// Each end has a ring of registered buffers for each direction. The first tag is random and is sent only over
+// TLS, so no third party's message matches. Each message has the next tag, since a provider may lose some
+// with a connection and then make another: the stream stops at the gap, and the link is given up as silent.
 #include <netdb.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -71,6 +71,17 @@ class FabricLink final : public Fabric {
       sends_.at(index).bytes = memory_->at(index).data();
       receives_.at(index).bytes = memory_->at(kBuffers + index).data();
     }
+  }
+
+  FabricLink(const FabricLink&) = delete;
+  FabricLink& operator=(const FabricLink&) = delete;
+
+  // fi_mr(3) has the endpoint close before a region that is bound to it, but CXI refuses until that has gone.
+  ~FabricLink() override {
+    fid_ep* endpoint = endpoint_.release();
+    if (fi_close(&endpoint->fid) != -FI_EBUSY) return;
+    region_.reset();
+    fi_close(&endpoint->fid);
   }
 
   [[nodiscard]] Bytes address() const override {
@@ -212,23 +223,27 @@ class FabricLink final : public Fabric {
   [[nodiscard]] bool has_arrived() const { return receives_.at(consumed_ % kBuffers).is_complete; }
 
   // False if the provider has no room yet.
-  static bool is_posted(ssize_t result) {
+  bool is_posted(ssize_t result) {
     if (result != 0 && result != -FI_EAGAIN)
-      throw Lost(ECONNRESET, concat("the fabric failed (", fi_strerror(int(-result)), ")"));
+      failure_ = std::make_exception_ptr(
+          Lost(ECONNRESET, concat("the fabric failed (", fi_strerror(int(-result)), ")")));
+    rethrow_if(failure_);
     return result == 0;
   }
 
   void post() {
+    rethrow_if(failure_);
     void* region = fi_mr_desc(region_.get());
     for (; awaited_ < consumed_ + kBuffers; ++awaited_) {
       Buffer& buffer = receives_.at(awaited_ % kBuffers);
-      if (!is_posted(fi_trecv(endpoint_.get(), buffer.bytes, kBufferBytes, region, FI_ADDR_UNSPEC, tag_, 0,
-                              &buffer)))
+      if (!is_posted(fi_trecv(endpoint_.get(), buffer.bytes, kBufferBytes, region, FI_ADDR_UNSPEC,
+                              (tag_ + awaited_) & kTagMask, 0, &buffer)))
         break;
     }
     for (; posted_ < filled_; ++posted_) {
       Buffer& buffer = sends_.at(posted_ % kBuffers);
-      if (!is_posted(fi_tsend(endpoint_.get(), buffer.bytes, buffer.size, region, peer_, peer_tag_, &buffer)))
+      if (!is_posted(fi_tsend(endpoint_.get(), buffer.bytes, buffer.size, region, peer_,
+                              (peer_tag_ + posted_) & kTagMask, &buffer)))
         break;
     }
   }
@@ -274,6 +289,7 @@ class FabricLink final : public Fabric {
   fi_addr_t peer_ = FI_ADDR_NOTAVAIL;
   std::uint64_t tag_ = random_id() & kTagMask;
   std::uint64_t peer_tag_ = 0;
+  std::exception_ptr failure_;  // the provider reports it once, perhaps to the thread that sends beats
 
   // Counts of buffers: sent_ <= posted_ <= filled_, and consumed_ <= awaited_.
   std::uint64_t sent_ = 0;
