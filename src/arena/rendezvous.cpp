@@ -13,6 +13,16 @@ namespace {
 
 constexpr std::size_t kMaxRendezvousBytes = 64 << 20;
 
+// A dead writer's file may be one that only its owner can lock for writing. Of two that come to remove it at
+// once, at least one sees the other's lock.
+bool remove_abandoned(const Paths& paths, const std::string& path) {
+  const auto file =
+      HeldFile::open(paths, path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW, 0, HeldFile::Descriptor::kKept);
+  struct stat status{};
+  return file && file->try_lock_shared() && !file->is_locked() && ::fstat(file->fd()->get(), &status) == 0 &&
+         (status.st_nlink == 0 || paths.remove(path) == 0);
+}
+
 }  // namespace
 
 std::string rendezvous_path(const std::string& file_path) { return path_beside(file_path, ".vsgroup"); }
@@ -56,8 +66,11 @@ Rendezvous::Rendezvous(const std::string& file_path, Paths paths, mode_t mode)
     : paths_(std::move(paths)), path_(rendezvous_path(file_path)) {
   for (bool has_replaced = false;; has_replaced = true) {
     file_ = HeldFile::open(paths_, path_, O_RDWR | O_CREAT | O_NOFOLLOW, mode, HeldFile::Descriptor::kSpare);
-    if (!file_)
-      fail_system(errno, "unable to open file: name = '", file_path, "': cannot create '", path_, "'");
+    if (!file_) {
+      const int cause = errno;
+      if (cause == EACCES && remove_abandoned(paths_, path_)) continue;
+      fail_system(cause, "unable to open file: name = '", file_path, "': cannot create '", path_, "'");
+    }
     if (!file_->try_lock()) {
       fail_system(EAGAIN, "unable to lock file '", file_path, "': another writer has it open");
     }

@@ -242,6 +242,30 @@ def test_a_file_may_be_used_by_one_who_may_not_use_its_journal(open_to_all):
     assert same_as_native(code, warnings=1) == ["[0, 1]", "[0, 1, 2]"]
 
 
+def test_a_writer_takes_the_place_of_a_dead_one_of_another_user(open_to_all):
+    dead = """
+        import volstream
+        os.umask(0)
+        os.chmod(".", 0o777)
+        out = volstream.create("run.h5")
+        with out.step():
+            out.write("/x", 1)
+        os._exit(0)
+    """
+    run(dead, prefix=[])
+    os.chmod("run.h5.vsgroup", 0o444)
+    code = """
+        import volstream
+        volstream.create("warm.h5").close()
+        become_nobody()
+        with volstream.create("run.h5", "a") as out, volstream.follow("run.h5"):
+            out.wait_subscribers(1, 10_000)
+            print(out.steps)
+    """
+    assert run(code, prefix=[]).stdout == "1\n"
+    assert not os.path.exists("run.h5.vsgroup")
+
+
 def without_locks(error_number):
     """The environment of a program on a filesystem where every lock fails with this error."""
     library = Path(shutil.which("h5stream")).parents[1] / "lib/libno_locks.so"

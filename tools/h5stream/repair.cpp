@@ -23,9 +23,11 @@ std::string describe_leftover(const store::Leftover& leftover) {
   return bytes == 0 ? "nothing that was committed" : describe_bytes(bytes) + " that were never committed";
 }
 
-// Claiming a dead writer's file, and letting go again, removes it.
-void remove_stale_rendezvous(const std::string& path) {
+// Claiming a dead writer's file, and letting go again, removes it. One that may not be removed does no harm.
+void remove_stale_rendezvous(const std::string& path) try {
   if (Paths().allows(arena::rendezvous_path(path), F_OK)) arena::Rendezvous{path};
+} catch (const Error& error) {
+  if (error.error_number() != EACCES && error.error_number() != EPERM) throw;
 }
 
 std::string recover_from_journal(const std::string& path, store::Snapshot& snapshot, bool dry_run) {
