@@ -19,6 +19,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "base/ranges.hpp"
+
 namespace volstream::arena {
 
 inline constexpr std::uint64_t kProtocolVersion = 1;
@@ -29,10 +31,6 @@ inline constexpr std::uint64_t kNever = std::numeric_limits<std::uint64_t>::max(
 
 using Word = std::atomic<std::uint64_t>;
 static_assert(Word::is_always_lock_free);
-
-constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
 
 enum class Policy : std::uint8_t { kBlock, kDiscard, kSpill };
 

@@ -31,6 +31,15 @@ std::span<Byte> slice(std::span<Byte> buffer, std::uint64_t origin, Range part) 
   return buffer.subspan(part.begin - origin, part.size());
 }
 
+constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+// The whole units that `range` holds.
+inline Range aligned_within(Range range, std::uint64_t unit) {
+  return {round_up(range.begin, unit), range.end / unit * unit};
+}
+
 // Cuts `range` at every multiple of `unit`.
 template <class Visit>
 void for_each_aligned(Range range, std::uint64_t unit, Visit visit) {

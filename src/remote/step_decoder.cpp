@@ -28,7 +28,7 @@ Indices decode_indices(Decoder& in, std::size_t count, Index limit, StepMemory& 
 StepNote StepDecoder::decode(ByteSpan body, subscriber::Step& step) {
   const auto described = Decoder(body).fixed<std::uint64_t>();
   Decoder in(Decoder(body).raw(described));
-  payloads_ = body.subspan(std::min(arena::round_up(described, kPayloadAlignment), body.size()));
+  payloads_ = body.subspan(std::min(round_up(described, kPayloadAlignment), body.size()));
   payload_bytes_ = unpacked_bytes_ = 0;
   in.raw(sizeof described);
   const bool wants_confirmation = in.flag();

@@ -44,7 +44,7 @@ std::span<const ByteSpan> StepEncoder::encode(subscriber::Step& step, std::uint6
 
   save(out_.bytes().data(), std::uint64_t{out_.size()});
   if (payload_bytes_ > 0)
-    out_.raw(std::span(kPadding).first(arena::round_up(out_.size(), kPayloadAlignment) - out_.size()));
+    out_.raw(std::span(kPadding).first(round_up(out_.size(), kPayloadAlignment) - out_.size()));
   parts_.front() = out_.bytes();
   return parts_;
 }

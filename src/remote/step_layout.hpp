@@ -18,7 +18,7 @@ inline constexpr std::uint32_t kUnfiltered = UINT32_MAX;
 
 // Where a payload starts. Its size is a multiple of its elements' alignment.
 inline std::size_t payload_offset(std::size_t used, std::size_t size) {
-  return arena::round_up(used, std::size_t{1} << unsigned(std::countr_zero(size | kPayloadAlignment)));
+  return round_up(used, std::size_t{1} << unsigned(std::countr_zero(size | kPayloadAlignment)));
 }
 
 // A client's own adapter is applied after the wire.

@@ -2,6 +2,7 @@
 
 #include "store/checksum.hpp"
 #include "store/identity.hpp"
+#include "store/scan.hpp"
 #include "store/undo.hpp"
 
 namespace volstream::store {
@@ -13,6 +14,20 @@ std::uint64_t size_of(const Folder& folder, std::uint64_t segment, Part part) {
 }
 
 std::uint64_t beyond(std::uint64_t size, std::uint64_t used) { return size - std::min(size, used); }
+
+// How far past `used` there are bytes other than zeros, which may be only space that was prepared.
+std::uint64_t written_beyond(File& file, std::uint64_t used) {
+  Bytes buffer(kDirectPieceBytes);
+  for (std::uint64_t end = file.status().size; end > used;) {
+    const auto part = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), end - used));
+    file.read_padded(end -= part.size(), part);
+    if (is_zero(part)) continue;
+    const auto last =
+        std::find_if(part.rbegin(), part.rend(), [](std::byte each) { return each != std::byte{0}; });
+    return end - used + std::uint64_t(part.rend() - last);
+  }
+  return 0;
+}
 
 std::uint32_t checksum_in(Snapshot& snapshot, Range range, Bytes& buffer) {
   std::uint32_t checksum = 0;
@@ -44,11 +59,9 @@ Leftover find_leftover(Snapshot& snapshot) {
   const State& state = snapshot.state();
   const Folder& folder = snapshot.folder();
   const std::uint64_t log_bytes = beyond(size_of(folder, state.segment, Part::kLog), state.position.offset);
-  // Zeros there are only space that was prepared.
-  const Range tail{state.high_water, snapshot.file().status().size};
-  Leftover leftover{
-      .journal_bytes = log_bytes + beyond(size_of(folder, state.segment, Part::kLogData), state.data_end),
-      .file_bytes = checksum_of(snapshot.file(), tail) == 0 ? 0 : tail.size()};
+  const auto data = folder.open(state.segment, Part::kLogData, Access::kRead);
+  Leftover leftover{.journal_bytes = log_bytes + (data ? written_beyond(*data, state.data_end) : 0),
+                    .file_bytes = written_beyond(snapshot.file(), state.high_water)};
   if (log_bytes >= sizeof(std::uint32_t)) {
     std::array<std::byte, sizeof(std::uint32_t)> length{};
     folder.open(state.segment, Part::kLog, Access::kRead)->read_padded(state.position.offset, length);

@@ -5,9 +5,9 @@
 
 namespace volstream::store {
 
-// Making pages that are never written wastes disk, and a slow writer gains nothing by it. So only writes that
-// are steady and dense get a runway, and it is never longer than what they have written. A writer that runs
-// flat out would only wait for another thread, or share a core with it, and so makes its pages itself.
+// Every sync sends the pages that were made ahead to the disk, as zeros. So only writes that are steady and
+// dense get a runway, and it lasts a small part of the time between two checkpoints. A writer that runs flat
+// out would only wait for another thread, or share a core with it, and so makes its pages itself.
 class Runway {
  public:
   // Usually both are empty.
@@ -19,13 +19,14 @@ class Runway {
   explicit Runway(const Options& options) : options_(&options) {}
 
   Ahead after(Range write) {
+    if (options_->sync == Sync::kFull) return {};
     bytes_ += write.size();
     top_ = std::max(top_, write.end);
     const bool looks = bytes_ >= options_->prepared_bytes;
     if (looks) look();
     if (is_flat_out_) return {.to_prepare = {}, .to_pad = padding_after(write)};
     const std::uint64_t piece = options_->prepared_bytes;
-    const std::uint64_t pieces = looks ? std::min(run_bytes_ / piece, kMaxPieces) : 0;
+    const std::uint64_t pieces = looks ? std::min({run_bytes_ / piece, lap_pieces_, kMaxPieces}) : 0;
     return {.to_prepare = Range::at((last_top_ / piece + 1) * piece, pieces * piece), .to_pad = {}};
   }
 
@@ -40,6 +41,7 @@ class Runway {
  private:
   static constexpr std::uint64_t kMaxPieces = 8;
   static constexpr std::uint64_t kMaxRoomPieces = 512;
+  static constexpr std::uint64_t kRunwayNs = 100'000'000;
   static constexpr std::uint64_t kMaxPauseNs = 1'000'000'000;
 
   void look() {
@@ -51,8 +53,9 @@ class Runway {
     if (lap_ns_ == 0) lap_ns_ = now_ns;
     last_top_ = std::exchange(top_, 0);
     if (lap_bytes_ < kMaxPieces * options_->prepared_bytes) return;
-    // Over a byte a nanosecond, for the length of a runway.
-    is_flat_out_ = std::exchange(lap_bytes_, 0) > now_ns - std::exchange(lap_ns_, now_ns);
+    const std::uint64_t took_ns = std::max<std::uint64_t>(now_ns - std::exchange(lap_ns_, now_ns), 1);
+    is_flat_out_ = lap_bytes_ > took_ns;
+    lap_pieces_ = std::exchange(lap_bytes_, 0) / options_->prepared_bytes * kRunwayNs / took_ns;
   }
 
   // What the next write would reach, if it is small and like this one.
@@ -61,7 +64,7 @@ class Runway {
     const std::uint64_t next_end = write.end + write.size();
     if (run_bytes_ == 0 || write.size() > unit / 2 || next_end <= padded_end_) return {};
     const std::uint64_t begin = std::max(write.end, padded_end_);
-    padded_end_ = (next_end + unit - 1) / unit * unit;
+    padded_end_ = round_up(next_end, unit);
     return {begin, padded_end_};
   }
 
@@ -73,7 +76,8 @@ class Runway {
   std::uint64_t run_bytes_ = 0;
   std::uint64_t lap_bytes_ = 0;
   std::uint64_t lap_ns_ = 0;
-  bool is_flat_out_ = false;
+  std::uint64_t lap_pieces_ = 0;  // that take kRunwayNs to write, at the last lap's pace
+  bool is_flat_out_ = false;      // over a byte a nanosecond
   std::uint64_t padded_end_ = 0;
 };
 

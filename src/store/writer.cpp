@@ -151,7 +151,7 @@ void Writer::start_journal() {
 }
 
 void Writer::begin_changes() {
-  if (sync_failure_) std::rethrow_exception(sync_failure_);
+  rethrow_if(sync_failure_);
   if (marked_) return;
   if (!background_) start_journal();
   if (state_.size == 0) return;  // there is no header to mark before the first commit
@@ -292,6 +292,7 @@ void Writer::abort() {
     fail(Fault::kState, "the changes to '", folder_.file_path(),
          "' cannot be taken back, since it is written through and others may have read them");
   }
+  has_taken_back_ = true;  // perhaps only by the other ranks of a job
   drop_uncommitted();
 }
 
@@ -299,7 +300,9 @@ void Writer::drop_uncommitted() {
   // Giving the space back comes first, since a full disk is the usual reason to be here.
   if (File* data = changes_.data_file()) data->resize(state_.data_end);
   if (log_ && log_->status().size > state_.position.offset) log_->resize(state_.position.offset);
-  has_taken_back_ = true;
+  const bool is_too_long = marked_ && file_->status().size > state_.high_water;
+  has_taken_back_ |= is_too_long || !touched_.empty();
+  if (is_too_long) file_->resize(state_.high_water);
   touched_.for_each([&](Range range) { file_->zero(range); });
   touched_.clear();
   drop_changes();
@@ -321,7 +324,7 @@ void Writer::close() {
     background_.reset();
     return folder_.remove_all();
   }
-  if (sync_failure_) std::rethrow_exception(sync_failure_);
+  rethrow_if(sync_failure_);
   if (through_) end_write_through();
   drop_uncommitted();
   if (!background_) return;
@@ -334,6 +337,7 @@ void Writer::close() {
     folder_.remove_all();
     return;
   }
+  if (marked_ && has_taken_back_) folder_.sync(*file_);  // an unmarked file must be exact
   if (marked_) checkpointer_.seal();
   checkpointer_.retain(options_.retention, state_.steps, state_.segment, state_.segment);
 }

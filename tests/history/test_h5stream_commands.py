@@ -207,6 +207,14 @@ def test_commands_that_write_refuse_a_live_stream(command):
     assert listed_steps() == [0, 1, 2]
 
 
+def test_space_that_was_only_prepared_is_not_said_to_be_dropped():
+    write_crashed(3)
+    planned = h5stream("recover", FILE, "--dry-run").stdout
+    for path in FILE, *Path(FILE + ".steps").glob("*.log-data"):
+        os.truncate(path, os.path.getsize(path) + (9 << 20))
+    assert h5stream("recover", FILE, "--dry-run").stdout == planned
+
+
 def test_recover_says_what_it_keeps_and_drops_and_a_dry_run_changes_nothing():
     write_crashed(3)
     before = all_bytes()

@@ -18,8 +18,9 @@ Bytes counting_words(std::size_t size, std::uint64_t first) {
 
 // What 64 MiB of writes of `size` are told. `pause_ns` passes for every 2 MiB.
 std::vector<Range> runways_of(Range store::Runway::Ahead::* kind, std::uint64_t size, std::uint64_t stride,
-                              std::uint64_t pause_ns) {
+                              std::uint64_t pause_ns, store::Sync sync = store::Sync::kNormal) {
   store::Options options;
+  options.sync = sync;
   options.now_ns = [&, now_ns = std::uint64_t{1} << 60U]() mutable { return now_ns += pause_ns; };
   store::Runway runway(options);
   std::vector<Range> all;
@@ -34,11 +35,18 @@ TEST(QuickWrites, OnlyThoseThatAreSteadyAndDenseArePreparedFor) {
   constexpr auto kPrepared = &store::Runway::Ahead::to_prepare;
   const std::vector<Range> runways = runways_of(kPrepared, kMiB, kMiB, 10'000'000);
   ASSERT_FALSE(runways.empty());
-  EXPECT_EQ(runways.front(), Range::at(6 * kMiB, 2 * kMiB));
+  EXPECT_EQ(runways.front(), Range::at(18 * kMiB, 14 * kMiB));
   EXPECT_EQ(runways.back(), Range::at(66 * kMiB, 16 * kMiB));
   EXPECT_TRUE(runways_of(kPrepared, kMiB, 16 * kMiB, 10'000'000).empty());
   EXPECT_TRUE(runways_of(kPrepared, kMiB, kMiB, 2'000'000'000).empty());
-  EXPECT_LT(runways_of(kPrepared, kMiB, kMiB, 1000).back().begin, 20 * kMiB);
+  EXPECT_TRUE(runways_of(kPrepared, kMiB, kMiB, 1000).empty());
+}
+
+TEST(QuickWrites, TheZerosThatASyncSendsAreASmallShareOfTheData) {
+  constexpr auto kPrepared = &store::Runway::Ahead::to_prepare;
+  EXPECT_EQ(runways_of(kPrepared, kMiB, kMiB, 50'000'000).back().size(), 4 * kMiB);
+  EXPECT_TRUE(runways_of(kPrepared, kMiB, kMiB, 200'000'000).empty());
+  EXPECT_TRUE(runways_of(kPrepared, kMiB, kMiB, 10'000'000, store::Sync::kFull).empty());
 }
 
 TEST(QuickWrites, OnlySmallOnesThatComeFlatOutArePadded) {
@@ -77,6 +85,7 @@ TEST_P(QuickWritesAt, PagesThatAreMadeAheadLeaveNoTrace) {
     if (step % 50 == 49) {
       writer.write(expected.size(), counting_words(kMiB, 1));
       writer.abort();
+      EXPECT_LE(std::filesystem::file_size(path), expected.size());
     }
     write(expected.size(), counting_words(kBlockBytes, step << 20U));
     write(start, counting_words(kBlockBytes, step << 40U));
