@@ -10,17 +10,15 @@ constexpr std::size_t kMaxStagedBytes = 32 << 20;
 }  // namespace
 
 std::optional<Staged> Staged::of(const Variable& variable, const Transfer& transfer) {
+  const hid_t space = transfer.buffer_space();
   if (transfer.list != H5P_DATASET_XFER_DEFAULT || !variable.is_simple ||
-      variable.native_type == H5I_INVALID_HID || transfer.memory_space == H5S_BLOCK)
+      variable.native_type == H5I_INVALID_HID || space == H5S_BLOCK || space == H5S_PLIST)
     return std::nullopt;
-  const hid_t space = transfer.memory_space == H5S_ALL ? transfer.file_space : transfer.memory_space;
   const bool may_convert_twice = variable.wanted && transfer.memory_type != variable.native_type;
-  if (!may_convert_twice &&
-      (space == H5S_ALL || space == H5S_PLIST || H5Sget_select_type(space) != H5S_SEL_HYPERSLABS))
+  if (!may_convert_twice && (space == H5S_ALL || H5Sget_select_type(space) != H5S_SEL_HYPERSLABS))
     return std::nullopt;
-  if (space == H5S_PLIST ||
-      (space == H5S_ALL ? variable.extent.elements() : std::size_t(H5Sget_select_npoints(space))) <
-          kMinStagedElements)
+  if ((space == H5S_ALL ? variable.extent.elements() : std::size_t(H5Sget_select_npoints(space))) <
+      kMinStagedElements)
     return std::nullopt;
   const h5::Quiet quiet;
   try {

@@ -40,27 +40,22 @@ struct Strided {
 };
 
 std::optional<Strided> as_strided(hid_t space) {
-  if (H5Sget_select_type(space) != H5S_SEL_HYPERSLABS || H5Sis_regular_hyperslab(space) <= 0)
-    return std::nullopt;
+  const std::optional<h5::Hyperslab> slab = h5::Hyperslab::of(space);
+  if (!slab) return std::nullopt;
   const std::vector<h5::Index> dims = h5::Extent::of(space).dims;
   if (2 * dims.size() > manifest::kMaxRank) return std::nullopt;
   manifest::Coordinates first{};
   manifest::Coordinates last{};
-  manifest::Coordinates stride{};
-  manifest::Coordinates blocks{};
-  manifest::Coordinates block{};
   // The bounds, unlike a hyperslab's own start, include what H5Soffset_simple set.
-  h5::check(H5Sget_select_bounds(space, first.data(), last.data()) |
-                H5Sget_regular_hyperslab(space, nullptr, stride.data(), blocks.data(), block.data()),
-            kInspectingWrite);
+  h5::check(H5Sget_select_bounds(space, first.data(), last.data()), kInspectingWrite);
   Strided strided{.place = {}, .count = std::vector<h5::Index>(2 * dims.size())};
   h5::Index pitch = 1;
   for (std::size_t axis = dims.size(); axis-- > 0; pitch *= dims[axis]) {
     strided.place.offset += first[axis] * pitch;
-    strided.place.pitch[2 * axis] = stride[axis] * pitch;
+    strided.place.pitch[2 * axis] = slab->stride[axis] * pitch;
     strided.place.pitch[2 * axis + 1] = pitch;
-    strided.count[2 * axis] = blocks[axis];
-    strided.count[2 * axis + 1] = block[axis];
+    strided.count[2 * axis] = slab->count[axis];
+    strided.count[2 * axis + 1] = slab->block[axis];
   }
   return strided;
 }
@@ -150,18 +145,13 @@ bool Written::has_same_type() const {
          H5Tequal(transfer_.memory_type, variable_.type->id()) > 0;
 }
 
-// With no memory space, the buffer has the dataset's shape and the file's selection.
-hid_t Written::buffer_space() const {
-  return transfer_.memory_space == H5S_ALL ? transfer_.file_space : transfer_.memory_space;
-}
-
 bool Written::is_dense() const {
-  const hid_t space = buffer_space();
+  const hid_t space = transfer_.buffer_space();
   return space == H5S_BLOCK || space == H5S_ALL || H5Sget_select_type(space) == H5S_SEL_ALL;
 }
 
 bool Written::has_short_runs() const {
-  const auto strided = is_dense() ? std::nullopt : as_strided(buffer_space());
+  const auto strided = is_dense() ? std::nullopt : as_strided(transfer_.buffer_space());
   if (!strided) return false;
   h5::Index run = 1;
   for (std::size_t axis = strided->count.size(); axis-- > 0; run *= strided->count[axis]) {
@@ -198,7 +188,7 @@ void Written::gather(std::byte* scratch, std::size_t batch,
     }
     return;
   }
-  const hid_t space = buffer_space();
+  const hid_t space = transfer_.buffer_space();
   if (const auto strided = as_strided(space))
     return gather_strided(*strided, static_cast<const std::byte*>(transfer_.buffer), size, scratch, batch,
                           use);

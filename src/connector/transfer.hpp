@@ -11,6 +11,9 @@ struct Transfer {
   hid_t file_space;
   hid_t list;
   const void* buffer;
+
+  // With no memory space, the buffer has the dataset's shape and the file's selection.
+  [[nodiscard]] hid_t buffer_space() const { return memory_space == H5S_ALL ? file_space : memory_space; }
 };
 
 // Looks at a transfer once, and answers for it. It lasts for one call.
@@ -39,7 +42,6 @@ class Written {
  private:
   void find_region(h5::RegionBuffer& regions, bool validate);
   void check_memory() const;
-  [[nodiscard]] hid_t buffer_space() const;
   [[nodiscard]] bool is_dense() const;
   [[nodiscard]] bool is_transformed() const;
   // Hands the selected elements of the buffer to `use`, at most `batch` at a time, in `scratch`.

@@ -49,6 +49,24 @@ Region RegionBuffer::whole(Indices dims) {
   return box({kOrigin.data(), dims.size()}, dims);
 }
 
+std::optional<Hyperslab> Hyperslab::of(hid_t space) {
+  if (H5Sget_select_type(space) != H5S_SEL_HYPERSLABS ||
+      check(H5Sis_regular_hyperslab(space), kInspectingSpace) == 0)
+    return std::nullopt;
+  Hyperslab slab;
+  check(H5Sget_regular_hyperslab(space, nullptr, slab.stride.data(), slab.count.data(), slab.block.data()),
+        kInspectingSpace);
+  const auto rank = std::size_t(check(H5Sget_simple_extent_ndims(space), kInspectingSpace));
+  const Index described =
+      manifest::product({slab.count.data(), rank}) * manifest::product({slab.block.data(), rank});
+  // H5S_SELECT_OR miscounts a grid that covers what was selected before, and HDF5 crashes on the result.
+  if (const auto selected = Index(H5Sget_select_npoints(space)); described != selected) {
+    fail(Fault::kArgument, "HDF5 counts ", selected, " elements in the selection but describes ", described,
+         "; select the larger of two overlapping hyperslabs first");
+  }
+  return slab;
+}
+
 std::optional<Region> RegionBuffer::selection_of(hid_t space) {
   const auto elements = Index(check(H5Sget_select_npoints(space), kInspectingSpace));
   if (elements == 0) return std::nullopt;
@@ -70,18 +88,14 @@ std::optional<Region> RegionBuffer::selection_of(hid_t space) {
     return Region{.kind = Region::Kind::kBox, .rank = rank, .numbers = {numbers_.data(), 2 * rank}};
   }
 
-  if (check(H5Sis_regular_hyperslab(space), kInspectingSpace) == 0) return runs_of(space);
+  const std::optional<Hyperslab> slab = Hyperslab::of(space);
+  if (!slab) return runs_of(space);
   const auto stride = std::span(numbers_).subspan(2 * rank, rank);
-  Coordinates block{};
-  check(H5Sget_regular_hyperslab(space, nullptr, stride.data(), count.data(), block.data()),
-        kInspectingSpace);
   for (std::size_t axis = 0; axis < rank; ++axis) {
-    if (count[axis] == 1 || stride[axis] == block[axis]) {
-      count[axis] *= block[axis];
-      stride[axis] = 1;
-    } else if (block[axis] != 1) {
-      return runs_of(space);
-    }
+    const bool is_one_run = slab->count[axis] == 1 || slab->stride[axis] == slab->block[axis];
+    if (!is_one_run && slab->block[axis] != 1) return runs_of(space);
+    count[axis] = slab->count[axis] * slab->block[axis];
+    stride[axis] = is_one_run ? 1 : slab->stride[axis];
   }
   return Region{.kind = Region::Kind::kGrid, .rank = rank, .numbers = {numbers_.data(), 3 * rank}};
 }

@@ -30,6 +30,16 @@ std::string describe(Indices dims);
 
 Id vector_space(Index count);
 
+// A selection that is one strided grid of blocks.
+struct Hyperslab {
+  manifest::Coordinates stride{};
+  manifest::Coordinates count{};
+  manifest::Coordinates block{};
+
+  // Nothing for any other selection.
+  static std::optional<Hyperslab> of(hid_t space);
+};
+
 // Holds the numbers of one region at a time.
 class RegionBuffer {
  public:

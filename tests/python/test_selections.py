@@ -1,5 +1,6 @@
 """What a selection delivers. NumPy's indexing of the same data is the judge."""
 
+import h5py
 import numpy as np
 import pytest
 import volstream
@@ -177,3 +178,16 @@ def test_a_bad_selection_raises_an_error_that_names_the_path(store, selection):
             out.write("/table", np.zeros((4, 5)))
         with pytest.raises(ValueError, match="/table"):
             volstream.follow("run.h5", {"/table": selection})
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_a_selection_that_hdf5_has_miscounted_is_refused(in_memory):
+    """Native HDF5 crashes on it."""
+    spaces = [h5py.h5s.create_simple((size,)) for size in (4000, 2000)]
+    spaces[0].select_hyperslab((2,), (1,))
+    spaces[0].select_hyperslab((0,), (2000,), (2,), op=h5py.h5s.SELECT_OR)
+    memory, file = spaces if in_memory else reversed(spaces)
+    with volstream.create("run.h5", store="none") as out, volstream.follow("run.h5"):
+        out.wait_subscribers(1)
+        with out.step(), pytest.raises(OSError, match=r"counts 2000 elements .* but describes 2;"):
+            out.h5.create_dataset("x", file.shape, "i8").id.write(memory, file, np.arange(4000))
