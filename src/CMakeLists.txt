@@ -1,4 +1,4 @@
-# One static library for each part. A part may include only the parts that it names here.
+# One static library for each part. It links the parts that it names here, and through them those below.
 function(add_part name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_library(vol_stream_${name} STATIC ${sources})

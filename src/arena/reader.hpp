@@ -27,7 +27,7 @@ class Message {
   [[nodiscard]] ByteSpan at(std::uint64_t offset, std::uint64_t size) const;
   [[nodiscard]] ByteSpan descriptor() const { return at(size_ - descriptor_size_, descriptor_size_); }
   [[nodiscard]] std::uint64_t size() const { return size_; }
-  [[nodiscard]] bool is_shared() const { return connection_ != nullptr; }
+  [[nodiscard]] bool is_shared() const { return connection_ != nullptr; }  // for tests
 
  private:
   friend class Reader;

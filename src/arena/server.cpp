@@ -191,7 +191,7 @@ void Server::add_patterns(Client& client, Decoder& in) {
 }
 
 void Server::join(Client& client, Decoder& in) {
-  client.peer.subscribed |= in.varint() != 0;
+  client.peer.subscribed |= in.flag();
   const std::uint64_t from_step = in.varint();
   client.peer.patterns =
       client.wants_everything ? nullptr : std::make_shared<std::set<std::string>>(client.patterns);

@@ -57,7 +57,7 @@ void Mapping::prefault(std::uint64_t offset, std::uint64_t size) const {
   const std::uint64_t slack = offset % static_cast<std::uint64_t>(::getpagesize());
   // These are only hints: where they fail, the pages fault as usual. Most systems give shared memory huge
   // pages only on this request, which needs a page in each, and they cost a fraction of small ones to set up.
-  const Range huge{round_up(offset, kHugePageBytes), (offset + size) / kHugePageBytes * kHugePageBytes};
+  const Range huge = aligned_within(Range::at(offset, size), kHugePageBytes);
   if (writable_ && !huge.empty()) {
     for (std::uint64_t at = huge.begin; at < huge.end; at += kHugePageBytes)
       ::madvise(&bytes_[at], 1, kPopulateWrite);

@@ -1,7 +1,6 @@
 // Packets, and descriptors with them, over a Unix socket in the abstract namespace. No call blocks.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 

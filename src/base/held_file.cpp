@@ -47,6 +47,12 @@ Fd use_host_lock(const Fd& file, Call call) {
 
 }  // namespace
 
+std::uint64_t file_size_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur;
+}
+
 std::size_t descriptor_limit() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);

@@ -11,6 +11,8 @@ namespace volstream {
 
 // How many descriptors this process may have.
 std::size_t descriptor_limit();
+// A file that grows past it raises SIGXFSZ.
+std::uint64_t file_size_limit();
 
 // Every call may be made from any thread. A forked child gets no share in a writable file's locks: it opens
 // the file again.

@@ -51,7 +51,7 @@ Bytes Catalog::encode() const {
   Encoder out;
   const std::scoped_lock lock(mutex_);
   h5::encode_schema(out, schema_, [&](const h5::TypePointer& type) { out.counted(type->encoded()); });
-  return {out.bytes().begin(), out.bytes().end()};
+  return out.copy();
 }
 
 }  // namespace volstream::connector

@@ -12,20 +12,11 @@ constexpr const char* kInspectingFile = "cannot inspect the file";
 constexpr std::size_t kHandlesPerFlush = 8;
 constexpr std::size_t kEntriesPerFlush = 128;
 
-void get(const Under& file, H5VL_file_get_args_t& args) {
-  h5::check(H5VLfile_get(file.object, file.connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
-            kInspectingFile);
-}
-
 // Not if a write also changes what belongs to no dataset (pages, stored free space or shared messages), or if
 // H5Dflush would call the application.
 bool is_simple(const Under& file) {
-  H5VL_file_get_args_t args{.op_type = H5VL_FILE_GET_FCPL, .args = {}};
-  get(file, args);
-  const h5::Id creation(args.args.get_fcpl.fcpl_id, kInspectingFile);
-  args = {.op_type = H5VL_FILE_GET_FAPL, .args = {}};
-  get(file, args);
-  const h5::Id access(args.args.get_fapl.fapl_id, kInspectingFile);
+  const h5::Id creation = file.file_list(H5VL_FILE_GET_FCPL);
+  const h5::Id access = file.file_list(H5VL_FILE_GET_FAPL);
 
   H5F_fspace_strategy_t strategy{};
   hbool_t persists = false;
@@ -35,13 +26,6 @@ bool is_simple(const Under& file) {
   h5::check(H5Pget_shared_mesg_nindexes(creation, &shared_indexes), kInspectingFile);
   h5::check(H5Pget_object_flush_cb(access, &on_flush, nullptr), kInspectingFile);
   return strategy != H5F_FSPACE_STRATEGY_PAGE && !persists && shared_indexes == 0 && on_flush == nullptr;
-}
-
-bool is_in_swmr_mode(const Under& file) {
-  unsigned intent = 0;
-  H5VL_file_get_args_t args{.op_type = H5VL_FILE_GET_INTENT, .args = {.get_intent = {&intent}}};
-  get(file, args);
-  return (intent & H5F_ACC_SWMR_WRITE) != 0;
 }
 
 std::uint64_t end_of_allocation(const Under& file) {
@@ -67,7 +51,7 @@ bool Flusher::flush_datasets(const Under& file, driver::Medium& medium, std::siz
     return false;
   }
   if (!is_simple_file_) is_simple_file_ = is_simple(file);
-  if (!*is_simple_file_ || is_in_swmr_mode(file)) return false;
+  if (!*is_simple_file_ || file.is_in_swmr_mode()) return false;
 
   for (const Under& dataset : touched_) dataset.flush_dataset();
   const std::uint64_t end = end_of_allocation(file);

@@ -128,11 +128,7 @@ void OpenFile::check_movable() const {
   if (!is_over_native_) refuse("when it is stacked on another connector");
   if (iterations > 0) refuse("from inside an iteration over it");
   if (mounts > 0) refuse("while a file is mounted on it");
-  unsigned intent = 0;
-  H5VL_file_get_args_t args{.op_type = H5VL_FILE_GET_INTENT, .args = {.get_intent = {&intent}}};
-  h5::check(H5VLfile_get(native_file_, connector_, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
-            "cannot inspect the file");
-  if ((intent & H5F_ACC_SWMR_WRITE) != 0) refuse("in SWMR write mode");
+  if (Under{native_file_, connector_, H5I_FILE}.is_in_swmr_mode()) refuse("in SWMR write mode");
 }
 
 void OpenFile::leave() {

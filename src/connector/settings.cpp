@@ -1,13 +1,11 @@
 #include "connector/settings.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <optional>
 
 #include "arena/layout.hpp"
+#include "base/held_file.hpp"
 #include "connector/under.hpp"
 
 namespace volstream::connector {
@@ -53,9 +51,7 @@ std::optional<std::uint64_t> bytes_setting(std::uint64_t field, const char* vari
 
 // To the kernel the arena is a file, and making one over the limit kills the process.
 std::uint64_t default_arena_bytes() {
-  rlimit file_size{};
-  ::getrlimit(RLIMIT_FSIZE, &file_size);
-  return std::clamp<std::uint64_t>(file_size.rlim_cur, arena::kMinArenaBytes, kDefaultArenaBytes);
+  return std::clamp<std::uint64_t>(file_size_limit(), arena::kMinArenaBytes, kDefaultArenaBytes);
 }
 
 bool environment_names_connector() {

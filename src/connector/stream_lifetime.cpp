@@ -172,7 +172,7 @@ void Stream::close() noexcept {
     if (settings_.rules.enabled && changed_) commit(false);
   } catch (const std::exception&) {
     // It is latched, and reported below.
-    if (!failure_ && !medium_->failure()) latch_failure();
+    if (!first_failure()) latch_failure();
   }
   close_failure_ = has_failed() ? first_failure() : nullptr;
   const bool warns = !team_ || team_->rank == 0;

@@ -204,6 +204,25 @@ void Under::flush_file() const {
             "cannot flush the file");
 }
 
+void Under::get_file(H5VL_file_get_args_t& args) const {
+  h5::check(H5VLfile_get(object, connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),
+            "cannot inspect the file");
+}
+
+h5::Id Under::file_list(H5VL_file_get_t which) const {
+  H5VL_file_get_args_t args{.op_type = which, .args = {}};
+  get_file(args);
+  return h5::Id(which == H5VL_FILE_GET_FCPL ? args.args.get_fcpl.fcpl_id : args.args.get_fapl.fapl_id,
+                "cannot inspect the file");
+}
+
+bool Under::is_in_swmr_mode() const {
+  unsigned intent = 0;
+  H5VL_file_get_args_t args{.op_type = H5VL_FILE_GET_INTENT, .args = {.get_intent = {&intent}}};
+  get_file(args);
+  return (intent & H5F_ACC_SWMR_WRITE) != 0;
+}
+
 void Under::ask_file(int operation, H5VL_native_file_optional_args_t native) const {
   H5VL_optional_args_t args{.op_type = operation, .args = &native};
   h5::check(H5VLfile_optional(object, connector, &args, H5P_DATASET_XFER_DEFAULT, nullptr),

@@ -52,6 +52,10 @@ struct Under {
   [[nodiscard]] void* open_attribute(const H5VL_loc_params_t& place, const char* name, hid_t access,
                                      hid_t transfer) const;
   void flush_file() const;
+  // For files.
+  void get_file(H5VL_file_get_args_t& args) const;
+  [[nodiscard]] h5::Id file_list(H5VL_file_get_t which) const;  // of creation or of access
+  [[nodiscard]] bool is_in_swmr_mode() const;
   // For a native file.
   void ask_file(int operation, H5VL_native_file_optional_args_t native) const;
   [[nodiscard]] herr_t close(hid_t transfer = H5P_DATASET_XFER_DEFAULT) const;

@@ -58,15 +58,13 @@ herr_t free_wrap_context(void* context) {
 bool is_wrapped_for_native(const OpenFile& opener, const Under& file) {
   if (driver::is_used_by(opener.recipe()->access)) return false;
   constexpr const char* kFinding = "cannot find the file's connector";
-  const auto ask = [&](H5VL_file_get_args_t args) {
-    h5::check(call_under<H5VLfile_get>(file, &args, H5P_DATASET_XFER_DEFAULT, nullptr), kFinding);
-    return args.args;
-  };
   std::size_t objects = 0;
-  ask({.op_type = H5VL_FILE_GET_OBJ_COUNT,
-       .args = {.get_obj_count = {H5F_OBJ_DATASET | H5F_OBJ_ATTR | H5F_OBJ_LOCAL, &objects}}});
+  H5VL_file_get_args_t args{
+      .op_type = H5VL_FILE_GET_OBJ_COUNT,
+      .args = {.get_obj_count = {H5F_OBJ_DATASET | H5F_OBJ_ATTR | H5F_OBJ_LOCAL, &objects}}};
+  file.get_file(args);
   if (objects > 0) return false;
-  const h5::Id access(ask({.op_type = H5VL_FILE_GET_FAPL, .args = {}}).get_fapl.fapl_id, kFinding);
+  const h5::Id access = file.file_list(H5VL_FILE_GET_FAPL);
   hid_t first = H5I_INVALID_HID;
   h5::check(H5Pget_vol_id(access, &first), kFinding);
   return is_native(h5::Id(first, kFinding));

@@ -2,8 +2,6 @@
 // twice as fast as the zlib that HDF5 is usually built with. Either reads what the other wrote.
 #pragma once
 
-#include <optional>
-
 #include "base/codec.hpp"
 
 namespace volstream::h5 {

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "base/ranges.hpp"
+
 namespace volstream::h5 {
 namespace {
 
@@ -40,7 +42,7 @@ void flatten_into(Bytes& flat, const PointerLayout& layout, std::size_t first, s
       }
       const std::size_t size =
           field.items ? items * field.items->size : std::strlen(reinterpret_cast<const char*>(target)) + 1;
-      if (field.items) flat.resize((flat.size() + kHeapAlignment - 1) / kHeapAlignment * kHeapAlignment);
+      if (field.items) flat.resize(round_up(flat.size(), kHeapAlignment));
       const std::size_t offset = flat.size();
       flat.insert(flat.end(), target, target + size);
       save(&flat[pointer_at], offset + 1);

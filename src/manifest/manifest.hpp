@@ -5,8 +5,7 @@
 //   write    = variable_index region value author?       in the order written
 //   region   = kind [count] number*                      see Region; the count is of runs
 //   value    = length bytes                              a copy of the data if it is tiny, or else empty
-//   author   = mpi_rank stamp                            only with flag 4, which says that an MPI job wrote
-//   it
+//   author   = mpi_rank stamp                            only with flag 4: an MPI job wrote it
 //
 // Numbers are varints, unless a width is given.
 //

@@ -40,7 +40,7 @@ void together(Team& team, const std::function<void()>& work);
 // Only rank 0 runs `work`. Every rank gets what it encoded, or throws what it threw.
 Bytes lead(Team& team, const std::function<void(Encoder&)>& work);
 
-// Empty for none.
+// A flag, and then the error if there is one.
 void encode_failure(Encoder& out, const std::exception_ptr& failure);
 std::exception_ptr decode_failure(Decoder& in, std::size_t rank);
 

@@ -121,7 +121,7 @@ bool FollowService::has_room() const {
 }
 
 bool FollowService::send_steps(net::Connection& connection) try {
-  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  rethrow_if(std::exchange(failure_, nullptr));
   if (!is_asked_ || !only_looks_) return is_asked_ && send_ready_steps(connection);
   subscriber_->is_at_end();
   end_run(connection, true);

@@ -182,7 +182,7 @@ Id decode_class(Decoder& in, std::uint64_t type_class, std::size_t size, int dep
       return decode_number(in, H5T_class_t(type_class), size);
     case H5T_STRING: {
       Id type = made(H5Tcopy(H5T_C_S1));
-      set(H5Tset_size(type, in.at_most(1) == 1 ? H5T_VARIABLE : size));
+      set(H5Tset_size(type, in.flag() ? H5T_VARIABLE : size));
       set(H5Tset_cset(type, H5T_cset_t(in.at_most(H5T_CSET_UTF8))));
       set(H5Tset_strpad(type, H5T_str_t(in.at_most(H5T_STR_SPACEPAD))));
       return type;

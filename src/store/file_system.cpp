@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
@@ -19,13 +18,6 @@ namespace {
 constexpr std::int64_t kNanosPerSecond = 1'000'000'000;
 // From this size on, allocating a write's blocks in one call costs less than it saves.
 constexpr std::size_t kMinAllocatedBytes = 256 << 10;
-
-// A file that grows past it raises SIGXFSZ.
-std::uint64_t file_size_limit() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_FSIZE, &limit);
-  return limit.rlim_cur;
-}
 
 class PosixFile final : public File {
  public:

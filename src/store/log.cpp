@@ -3,8 +3,6 @@
 namespace volstream::store {
 namespace {
 
-constexpr std::uint64_t kStepFlag = 1;
-
 struct OpenedSegment {
   RecordReader records;
   State state;
@@ -37,7 +35,7 @@ void check_within(const Extents& extents, std::uint64_t end) {
 
 void Commit::encode(Encoder& out, bool is_step, std::uint64_t size, ExtentWriter& extents,
                     ByteSpan manifest) {
-  out.varint(is_step ? kStepFlag : 0);
+  out.flag(is_step);
   out.varint(size);
   extents.encode(out);
   out.raw(manifest);
@@ -45,7 +43,7 @@ void Commit::encode(Encoder& out, bool is_step, std::uint64_t size, ExtentWriter
 
 void Commit::decode(ByteSpan body, std::uint64_t segment, bool verified) {
   Decoder in(body);
-  is_step = in.at_most(kStepFlag) == kStepFlag;
+  is_step = in.flag();
   size = in.at_most(kMaxFileBytes);
   extents.decode(in, segment, Part::kLogData, verified);
   manifest = in.rest();

@@ -16,8 +16,7 @@ Preparer::~Preparer() {
 }
 
 void Preparer::request(Range range) {
-  range = {(range.begin + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes,
-           range.end / kHugePageBytes * kHugePageBytes};
+  range = aligned_within(range, kHugePageBytes);
   if (range.empty()) return;
   {
     const std::scoped_lock lock(mutex_);

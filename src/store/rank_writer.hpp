@@ -20,7 +20,7 @@ namespace volstream::store {
 // After a call has thrown, drop() returns to the last commit.
 class RankWriter final : public Sink {
  public:
-  // `news` is from Writer::open_to_ranks().
+  // `news` is from Writer::tell_ranks(), after Writer::open_to_ranks().
   RankWriter(const std::string& path, const Options& options, std::uint64_t rank, Stamps& stamps,
              ByteSpan news);
 

@@ -22,7 +22,7 @@ void Writer::write_through() {
     failure = std::current_exception();
   }
   background_ = std::make_unique<Background>(checkpointer_, options_, state_);
-  if (failure) std::rethrow_exception(failure);
+  rethrow_if(failure);
   is_ahead_ = false;
   // Other writers are still refused.
   if (options_.hdf5_lock) file_->lock_as_hdf5(false);

@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "base/ranges.hpp"
+
 namespace volstream::subscriber {
 namespace {
 
@@ -19,8 +21,7 @@ constexpr std::size_t kMaxTileBytes = 64 << 20;
 
 // A size class at most an eighth larger, so that a slowly growing dataset finds its last buffer again.
 std::size_t size_class(std::size_t size) {
-  const std::size_t unit = std::max(std::bit_floor(size) / 8, kMinPooledBytes);
-  return (size + unit - 1) / unit * unit;
+  return round_up(size, std::max(std::bit_floor(size) / 8, kMinPooledBytes));
 }
 
 std::size_t resident_bytes(const BufferPool::Buffer& buffer) {

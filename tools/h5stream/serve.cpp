@@ -1,5 +1,4 @@
 // serve, and the relay that a writer starts.
-#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <iostream>
