@@ -39,6 +39,13 @@ Handle create_rewritten(hid_t parent, const Workload& workload, hid_t type, cons
           "H5Dcreate2"};
 }
 
+// Programs give numbers one of HDF5's own types.
+hid_t memory_type_of(const Workload& workload, hid_t stored) {
+  if (workload.form == Form::kStrings || workload.element == Element::kRecord) return stored;
+  if (workload.form == Form::kConverted) return H5T_NATIVE_DOUBLE;
+  return workload.element == Element::kPixel ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT;
+}
+
 // Every other element of a buffer twice as large.
 Handle strided_space(const Workload& workload) {
   const Extent count = with_rows(workload, 1);
@@ -134,8 +141,8 @@ Datasets::Datasets(hid_t file, const Workload& workload)
     : file_(file),
       workload_(workload),
       held_(workload),
-      type_(workload.form == Form::kConverted ? Handle(H5Tcopy(H5T_NATIVE_DOUBLE), "H5Tcopy")
-                                              : stored_type(workload)),
+      type_(stored_type(workload)),
+      memory_type_(memory_type_of(workload, type_.get())),
       strided_(strided_space(workload)),
       row_(workload) {
   for (std::size_t v = 0; v < workload.variables && !makes_groups(); ++v) {
@@ -164,7 +171,7 @@ void Datasets::write(std::span<const float> step) {
     if (workload_.appended) check(H5Dset_extent(dataset.get(), row_.extent()), "H5Dset_extent");
     check(workload_.form == Form::kPrecompressed
               ? H5Dwrite_chunk(dataset.get(), H5P_DEFAULT, 0, row_.start(), held.size(), data)
-              : H5Dwrite(dataset.get(), type_.get(), memory_space, file_space, H5P_DEFAULT, data),
+              : H5Dwrite(dataset.get(), memory_type_, memory_space, file_space, H5P_DEFAULT, data),
           "H5Dwrite");
     if (!workload_.is_made_ahead()) data += workload_.variable_bytes;
   }

@@ -62,7 +62,8 @@ class Datasets {
   hid_t file_;
   Workload workload_;
   Held held_;
-  Handle type_;  // in memory
+  Handle type_;
+  hid_t memory_type_;
   Handle strided_;
   std::vector<Handle> datasets_;
   Row row_;

@@ -141,8 +141,9 @@ void Written::check_memory() const {
 }
 
 bool Written::has_same_type() const {
-  return transfer_.memory_type == variable_.native_type ||
-         H5Tequal(transfer_.memory_type, variable_.type->id()) > 0;
+  if (transfer_.memory_type == variable_.native_type) return true;
+  if (!is_equal_type_) is_equal_type_ = H5Tequal(transfer_.memory_type, variable_.type->id()) > 0;
+  return *is_equal_type_;
 }
 
 bool Written::is_dense() const {

@@ -18,20 +18,28 @@ constexpr std::uint64_t kHashedEdgeBytes = 4 << 20;
 // Reading this many bytes more costs less than another system call.
 constexpr std::uint64_t kMaxReadGapBytes = 4096;
 
-// Calls `visit(range)` for pieces of at most a blob's size that together cover the extents. Those that are at
-// most `gap` apart are joined, except that a piece ends where a large extent begins, so that a blob is read
-// in one go.
-template <class Visit>
-void for_each_piece(const Overlay& overlay, std::uint64_t gap, Visit visit) {
+// A disk writes each of these whole or not at all.
+constexpr std::uint64_t kSectorBytes = 512;
+
+// Calls `visit(range)` for pieces of at most a blob's size that together cover the extents. Neighbours are
+// joined, except that a piece ends where a large extent begins, so that a blob is read in one go. A piece has
+// gaps only if `may_bridge(piece, gap)`, which is asked for each extent that it takes in from its first gap on.
+template <class MayBridge, class Visit>
+void for_each_piece(const Overlay& overlay, MayBridge may_bridge, Visit visit) {
   Range piece;
+  bool has_gap = false;
   const auto joins = [&](Range part) {
-    return !piece.empty() && part.begin - piece.end <= gap && part.end - piece.begin <= kMaxBlobBytes;
+    const Range joined{piece.begin, part.end};
+    const Range gap{piece.end, part.begin};
+    has_gap |= !gap.empty();
+    return !piece.empty() && joined.size() <= kMaxBlobBytes && (!has_gap || may_bridge(joined, gap));
   };
   overlay.for_each_redone([&](Range range, const Source&) {
     for_each_blob_sized(range, [&](Range part) {
       if (!joins(part)) {
         if (!piece.empty()) visit(piece);
         piece.begin = part.begin;
+        has_gap = false;
       }
       piece.end = part.end;
     });
@@ -151,7 +159,8 @@ void Checkpointer::prepare(Batch& batch) {
   }
   Bytes before;
   Bytes after;
-  for_each_piece(batch.overlay, kMaxReadGapBytes, [&](Range piece) {
+  const auto is_short = [](Range, Range gap) { return gap.size() <= kMaxReadGapBytes; };
+  for_each_piece(batch.overlay, is_short, [&](Range piece) {
     before.resize(std::max(before.size(), piece.size()));
     after.resize(before.size());
     const auto part_of = [&](Bytes& buffer, Range part) {
@@ -214,8 +223,11 @@ void Checkpointer::prepare(Batch& batch) {
 void Checkpointer::write_extents(Batch& batch) {
   const Header& header = head_.value().checkpoint.header;
   Bytes buffer;
-  // A power cut may garble what is being written, so only what the journal can redo is.
-  for_each_piece(batch.overlay, 0, [&](Range piece) {
+  // The journal cannot redo a gap, so a power cut must not garble it. The writer may be filling a hole.
+  const auto is_safe = [&](Range piece, Range gap) {
+    return piece.begin / kSectorBytes == (piece.end - 1) / kSectorBytes && !batch.state.holes.overlaps(gap);
+  };
+  for_each_piece(batch.overlay, is_safe, [&](Range piece) {
     buffer.resize(std::max(buffer.size(), piece.size()));
     for_each_outside(piece, header.range(), [&](Range part) {
       const auto bytes = std::span(buffer).first(part.size());
