@@ -53,8 +53,8 @@ class Written {
   std::optional<h5::Region> region_;
   std::size_t elements_ = 0;
   mutable std::optional<bool> is_equal_type_;  // once HDF5 has been asked
-  bool misplaced_ = false;            // its dataspace does not have the dataset's shape
-  hbool_t may_be_converted_ = false;  // HDF5 was free to convert the values in the caller's buffer
+  bool misplaced_ = false;                     // its dataspace does not have the dataset's shape
+  hbool_t may_be_converted_ = false;           // HDF5 was free to convert the values in the caller's buffer
 };
 
 }  // namespace volstream::connector

@@ -23,7 +23,8 @@ constexpr std::uint64_t kSectorBytes = 512;
 
 // Calls `visit(range)` for pieces of at most a blob's size that together cover the extents. Neighbours are
 // joined, except that a piece ends where a large extent begins, so that a blob is read in one go. A piece has
-// gaps only if `may_bridge(piece, gap)`, which is asked for each extent that it takes in from its first gap on.
+// gaps only if `may_bridge(piece, gap)`, which is asked for each extent that it takes in from its first gap
+// on.
 template <class MayBridge, class Visit>
 void for_each_piece(const Overlay& overlay, MayBridge may_bridge, Visit visit) {
   Range piece;

@@ -8,6 +8,7 @@ namespace volstream::store {
 
 inline constexpr std::size_t kWord = sizeof(std::uint64_t);
 inline constexpr std::size_t kMinWholeBlockBytes = 128;
+inline constexpr std::size_t kMinZeroRunBytes = 4096;
 
 inline bool is_zero(ByteSpan bytes) {
   return bytes.empty() ||
@@ -18,8 +19,7 @@ inline bool is_zero(ByteSpan bytes) {
 // between them. Ordinary data costs one probe for every 2 KiB.
 template <class Data, class Zeros>
 void split_at_zeros(ByteSpan bytes, Data data, Zeros zeros) {
-  constexpr std::size_t kMinRun = 4096;
-  constexpr std::size_t kProbe = kMinRun / 2;  // any such run holds a whole probe
+  constexpr std::size_t kProbe = kMinZeroRunBytes / 2;  // any such run holds a whole probe
   const auto zero_at = [&](std::size_t at, std::size_t size) {
     return at + size <= bytes.size() && is_zero(bytes.subspan(at, size));
   };
@@ -32,7 +32,7 @@ void split_at_zeros(ByteSpan bytes, Data data, Zeros zeros) {
       while (run.begin >= done + stride && zero_at(run.begin - stride, stride)) run.begin -= stride;
     }
     at = run.end - kProbe;
-    if (run.size() < kMinRun) continue;
+    if (run.size() < kMinZeroRunBytes) continue;
     if (done < run.begin) data(Range{done, run.begin});
     zeros(run);
     done = run.end;

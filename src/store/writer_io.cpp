@@ -24,9 +24,14 @@ void Writer::write(std::uint64_t address, ByteSpan bytes) {
   if (bytes.empty()) return;
   const Range range = Range::at(address, bytes.size());
   is_ahead_ = true;
-  state_.walk(
-      range, [&](Range part) { write_fresh(part.begin, slice(bytes, address, part)); },
-      [&](Range part) { write_used(part.begin, slice(bytes, address, part)); });
+  // HDF5's sieve writes a window of zeros after each small row, and so a few more each time.
+  const auto fresh = [&](Range part) {
+    const ByteSpan piece = slice(bytes, address, part);
+    const bool adds_zeros =
+        bytes.size() >= kMinZeroRunBytes && piece.size() < kMinZeroRunBytes && is_zero(piece);
+    adds_zeros ? unwrite_fresh(part) : write_fresh(part.begin, piece);
+  };
+  state_.walk(range, fresh, [&](Range part) { write_used(part.begin, slice(bytes, address, part)); });
   if (through_) {
     through_->write(state_, address, bytes, touched_);
     // Zeros at the end were left out, and the file must be whole even if its journal is lost.

@@ -106,6 +106,32 @@ TEST_P(QuickWritesAt, PagesThatAreMadeAheadLeaveNoTrace) {
   EXPECT_LE(payload_bytes, kSteps * kBlockBytes);
 }
 
+TEST(QuickWrites, AWindowThatSlidesOverZerosStoresOnlyItsRows) {
+  constexpr std::size_t kRowBytes = 96;
+  constexpr std::uint64_t kSteps = 500;
+  const TemporaryFolder folder;
+  const store::Options options = toy_options();
+  store::Writer writer(folder / "run.h5", store::Writer::Mode::kExclusive, options);
+  Model model(1);
+  model.change(writer);
+  Bytes expected = model.current;
+  for (std::uint64_t step = 0; step < kSteps; ++step) {
+    Bytes window = counting_words(kRowBytes, step);
+    const std::uint64_t address = expected.size();
+    expected.insert(expected.end(), window.begin(), window.end());
+    window.resize(64 << 10);
+    writer.write(address, window);
+    writer.commit_step({});
+  }
+  const auto snapshot = open_snapshot(options, folder / "run.h5");
+  snapshot->seek_step(kSteps - 1);
+  const Range zeros{expected.size(), snapshot->state().size};
+  snapshot->state().walk(
+      zeros, [](Range) {}, [](Range used) { ADD_FAILURE() << used.size() << " were stored"; });
+  expected.resize(zeros.end);
+  EXPECT_TRUE(same_bytes(read_all(*snapshot), expected));
+}
+
 TEST(QuickWrites, ABlockThatStopsChangingThroughoutIsComparedAgain) {
   store::RecentBlocks recent;
   Bytes file(1024);
