@@ -62,7 +62,7 @@ class Run:
         held_steps = (
             min(self.steps, 32 if self.workload.step_bytes < MIB else 4) if is_bounded else self.steps
         )
-        most = max(2 * GIB if self.keeps_file else GIB // 2, 8 * self.workload.stored_bytes)
+        most = max(8 * GIB if self.keeps_file else GIB // 2, 8 * self.workload.stored_bytes)
         return min(2 * (held_steps + 1) * self.workload.stored_bytes, most)
 
     @property

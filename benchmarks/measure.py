@@ -10,7 +10,7 @@ from launch import LATENCY_WARM_UP_STEPS, Launcher, Outcome, Run, RunError
 from tuning import sst_candidates
 from workloads import GIB, Workload
 
-# A kept step may be on disk three times: in the file, the journal and the history.
+# For each second of a run, and at least one. A kept step may be in the file, the journal and the history.
 KEPT_PAYLOAD_BYTES = GIB
 SPILLED_PAYLOAD_BYTES = 3 * GIB
 # A workload whose steps take longer is run once, for a few steps, with no tuning or rehearsal.
@@ -84,12 +84,21 @@ class Bench:
             return run
         # A replay is sized by its writer, which takes the longer.
         steps_per_s = 1e6 / outcome.writer_wall_us if run.reads_later else outcome.steps_per_s
-        return replace(run, steps=_within_disk(run, max(16, round(steps_per_s * self.effort.seconds))))
+        return replace(run, steps=self._within_disk(run, max(16, round(steps_per_s * self.effort.seconds))))
 
     def _trial(self, run: Run) -> Run:
         """A run just long enough to show its speed."""
         steps = max(8, round(self.effort.seconds / 2 / _slow_step_s(run.workload)))
-        return replace(run, steps=run.steps or _within_disk(run, steps))
+        return replace(run, steps=run.steps or self._within_disk(run, steps))
+
+    def _within_disk(self, run: Run, steps: int) -> int:
+        if run.keeps_file:
+            payload_bytes = round(KEPT_PAYLOAD_BYTES * max(1, self.effort.seconds))
+        elif run.transport in ("stream", "relay") and "queue_limit" not in run.settings:
+            payload_bytes = SPILLED_PAYLOAD_BYTES
+        else:
+            return steps
+        return max(2, min(steps, payload_bytes // run.workload.stored_bytes))
 
     def _tune(self, run: Run) -> Run:
         """Tries each of SST's candidates, and the best two again. A candidate is allowed to fail."""
@@ -129,13 +138,3 @@ def _slow_step_s(workload: Workload) -> float:
 
 def _is_slow(run: Run) -> bool:
     return _slow_step_s(run.workload) > SLOW_STEP_S
-
-
-def _within_disk(run: Run, steps: int) -> int:
-    if run.keeps_file:
-        payload_bytes = KEPT_PAYLOAD_BYTES
-    elif run.transport in ("stream", "relay") and "queue_limit" not in run.settings:
-        payload_bytes = SPILLED_PAYLOAD_BYTES
-    else:
-        return steps
-    return max(2, min(steps, payload_bytes // run.workload.stored_bytes))

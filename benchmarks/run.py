@@ -70,7 +70,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--repeats", type=int, default=3, help="runs that each median is taken over (default: 3)")
     add("--seconds", type=float, default=0.4, help="how long one run should last (default: 0.4)")
     add("--timeout", type=int, default=60, help="seconds after which a run fails (default: 60)")
-    add("--scratch", type=Path, help="where runs keep their files, up to 4 GB (default: TMPDIR)")
+    add("--scratch", type=Path, help="where runs keep their files, 4 GB a second (default: TMPDIR)")
     add("--json", type=Path, metavar="FILE", help="also write the tables to this file")
     add("--verbose", action="store_true", help="print each process's command, to run or profile it alone")
     add("--quick", action="store_true", help="only check, in a few seconds, that everything runs")

@@ -134,9 +134,10 @@ def fan_out(plan: Plan) -> Table:
     table = Table(
         "Steps per second that reach every reader, and the writer's microseconds of CPU for each", turned=True
     )
-    counts = (3,) if plan.bench.effort.quick else (1, 4, 32)
+    counts = (3,) if plan.bench.effort.quick else (1, 8, 32)
     for workload, readers in itertools.product(_python_workloads(plan), counts):
-        runs = plan.runs(workload, "stream", "sst", "file", "swmr", readers=readers)
+        sst = ["sst"] if readers < 32 else []  # whose readers crash at that number, with every setting
+        runs = plan.runs(workload, "stream", *sst, "file", "swmr", readers=readers)
         if "sst" in runs:
             runs["sst"] = replace(runs["sst"], settings=sst_candidates(workload)[0])
         outcomes = plan.bench.briefly(0.25).compare(runs)
