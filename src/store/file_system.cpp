@@ -28,8 +28,9 @@ class PosixFile final : public File {
   }
 
   void write(std::uint64_t offset, ByteSpan bytes) override {
-    if (bytes.size() >= kMinAllocatedBytes && !preparer_.was_asked_past(offset))
-      allocate(Range::at(offset, bytes.size()));
+    const Range range = Range::at(offset, bytes.size());
+    if (bytes.size() >= kMinAllocatedBytes && !preparer_.was_asked_past(offset) && !is_reserved(range))
+      allocate(range, FALLOC_FL_KEEP_SIZE);
     file_->fd()->write_at(offset, bytes, file_->path());
   }
 
@@ -41,10 +42,15 @@ class PosixFile final : public File {
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the writes just cost more
   }
 
+  void reserve(Range range) override {
+    if (range.end > file_size_limit() || !allocate(range, 0)) return;
+    if (reserved_end_.exchange(range.end) != range.begin) reserved_begin_ = range.begin;
+  }
+
   // One large write gets larger pages than many small ones would.
   void pad(Range range) override {
     static std::array<std::byte, 1 << 20> zeros;  // never written, so it takes no memory
-    if (range.end > file_size_limit() || !allocate(range)) return;
+    if (!is_reserved(range)) return;
     std::ignore =
         ::pwrite(file_->fd()->get(), zeros.data(), std::min(range.size(), zeros.size()), off_t(range.begin));
   }
@@ -70,6 +76,7 @@ class PosixFile final : public File {
 
   void resize(std::uint64_t size) override {
     preparer_.cancel();
+    reserved_end_ = 0;
     resize_to(size);
   }
 
@@ -127,9 +134,13 @@ class PosixFile final : public File {
   }
 
   // Left to itself, ext4 reserves space one block at a time, which is a third of the cost of a write.
-  bool allocate(Range range) {
+  bool allocate(Range range, int mode) {
     return is_on_ext4() &&
-           ::fallocate(file_->fd()->get(), FALLOC_FL_KEEP_SIZE, off_t(range.begin), off_t(range.size())) == 0;
+           ::fallocate(file_->fd()->get(), mode, off_t(range.begin), off_t(range.size())) == 0;
+  }
+
+  [[nodiscard]] bool is_reserved(Range range) const {
+    return range.begin >= reserved_begin_ && range.end <= reserved_end_;
   }
 
   void resize_to(std::uint64_t size) {
@@ -145,6 +156,8 @@ class PosixFile final : public File {
 
   std::unique_ptr<HeldFile> file_;
   Preparer preparer_;
+  std::atomic<std::uint64_t> reserved_begin_ = 0;
+  std::atomic<std::uint64_t> reserved_end_ = 0;
   std::mutex sync_mutex_;
   int sync_error_ = 0;
 };

@@ -40,8 +40,10 @@ class File {
   // Says which range is to be written next, so that those writes can be made cheaper. It changes no byte and
   // never fails. A file that ends before the range does may grow to `room`, past which nobody may be writing.
   virtual void prepare(Range range, std::uint64_t room) = 0;
-  // The same for small writes, and on this thread. It writes zeros, so nobody may have written in `range` or
-  // after it.
+  // The same on this thread, which takes the disk space. The file may grow to the end of `range`.
+  virtual void reserve(Range range) = 0;
+  // The same for small writes, within what was reserved. It writes zeros, so nobody may have written in
+  // `range` or after it.
   virtual void pad(Range range) = 0;
   virtual void sync() = 0;
   virtual FileStatus status() = 0;

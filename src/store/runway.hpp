@@ -10,9 +10,10 @@ namespace volstream::store {
 // out would only wait for another thread, or share a core with it, and so makes its pages itself.
 class Runway {
  public:
-  // Usually both are empty.
+  // Usually all are empty.
   struct Ahead {
     Range to_prepare;
+    Range to_reserve;
     Range to_pad;
   };
 
@@ -24,10 +25,14 @@ class Runway {
     top_ = std::max(top_, write.end);
     const bool looks = bytes_ >= options_->prepared_bytes;
     if (looks) look();
-    if (is_flat_out_) return {.to_prepare = {}, .to_pad = padding_after(write)};
+    if (is_flat_out_ && run_bytes_ > 0) {
+      const std::uint64_t padded = options_->padded_bytes;
+      return {.to_reserve = next_reached(write, kMaxPieces * options_->prepared_bytes, reserved_end_),
+              .to_pad = write.size() <= padded / 2 ? next_reached(write, padded, padded_end_) : Range{}};
+    }
     const std::uint64_t piece = options_->prepared_bytes;
     const std::uint64_t pieces = looks ? std::min({run_bytes_ / piece, lap_pieces_, kMaxPieces}) : 0;
-    return {.to_prepare = Range::at((last_top_ / piece + 1) * piece, pieces * piece), .to_pad = {}};
+    return {.to_prepare = Range::at((last_top_ / piece + 1) * piece, pieces * piece)};
   }
 
   // A size for a file that is to hold `ahead`. Growing one can mean waiting for a busy disk, so it is rare.
@@ -36,7 +41,7 @@ class Runway {
   }
 
   // The same writes go on at the start of another file.
-  void start_over() { last_top_ = top_ = bytes_ = padded_end_ = 0; }
+  void start_over() { last_top_ = top_ = bytes_ = reserved_end_ = padded_end_ = 0; }
 
  private:
   static constexpr std::uint64_t kMaxPieces = 8;
@@ -58,14 +63,11 @@ class Runway {
     lap_pieces_ = std::exchange(lap_bytes_, 0) / options_->prepared_bytes * kRunwayNs / took_ns;
   }
 
-  // What the next write would reach, if it is small and like this one.
-  Range padding_after(Range write) {
-    const std::uint64_t unit = options_->padded_bytes;
+  // What a next write like this one would reach past `end`, up to a multiple of `unit`. Moves `end` there.
+  static Range next_reached(Range write, std::uint64_t unit, std::uint64_t& end) {
     const std::uint64_t next_end = write.end + write.size();
-    if (run_bytes_ == 0 || write.size() > unit / 2 || next_end <= padded_end_) return {};
-    const std::uint64_t begin = std::max(write.end, padded_end_);
-    padded_end_ = round_up(next_end, unit);
-    return {begin, padded_end_};
+    if (next_end <= end) return {};
+    return {std::max(write.end, std::exchange(end, round_up(next_end, unit))), end};
   }
 
   const Options* options_;
@@ -78,6 +80,7 @@ class Runway {
   std::uint64_t lap_ns_ = 0;
   std::uint64_t lap_pieces_ = 0;  // that take kRunwayNs to write, at the last lap's pace
   bool is_flat_out_ = false;      // over a byte a nanosecond
+  std::uint64_t reserved_end_ = 0;
   std::uint64_t padded_end_ = 0;
 };
 

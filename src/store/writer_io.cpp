@@ -65,7 +65,8 @@ void Writer::write_fresh(std::uint64_t address, ByteSpan bytes) {
 }
 
 void Writer::prepare_after(Range written) {
-  auto [ahead, padding] = file_runway_.after(written);
+  auto [ahead, space, padding] = file_runway_.after(written);
+  if (!space.empty()) file_->reserve(space);
   // Only above everything that has been written, where nothing else writes, not even a checkpoint.
   if (!padding.empty() && padding.begin >= std::max(size_, state_.high_water)) file_->pad(padding);
   // Committed bytes would be read from the disk, and written to it again, for nothing.
@@ -77,7 +78,9 @@ void Writer::prepare_after(Range written) {
 void Writer::prepare_payloads() {
   const std::uint64_t end = changes_.data_offset();
   if (end == payload_end_) return;
-  const auto [ahead, padding] = payload_runway_.after({std::exchange(payload_end_, end), end});
+  const auto [ahead, space, padding] = payload_runway_.after({std::exchange(payload_end_, end), end});
+  if (const Range needed = space & Range{0, segment_data_limit()}; !needed.empty())
+    changes_.data_file()->reserve(needed);
   if (!padding.empty()) changes_.data_file()->pad(padding);
   if (ahead.empty()) return;
   const std::uint64_t limit = segment_data_limit();

@@ -49,6 +49,15 @@ TEST(QuickWrites, TheZerosThatASyncSendsAreASmallShareOfTheData) {
   EXPECT_TRUE(runways_of(kPrepared, kMiB, kMiB, 10'000'000, store::Sync::kFull).empty());
 }
 
+TEST(QuickWrites, DenseOnesThatComeFlatOutHaveSpaceReservedInLargeStrides) {
+  constexpr auto kReserved = &store::Runway::Ahead::to_reserve;
+  const std::vector<Range> spaces = runways_of(kReserved, kMiB, kMiB, 1000);
+  ASSERT_EQ(spaces.size(), 4U);
+  EXPECT_EQ(spaces.back(), Range::at(64 * kMiB, 16 * kMiB));
+  EXPECT_TRUE(runways_of(kReserved, kMiB, 16 * kMiB, 1000).empty());
+  EXPECT_TRUE(runways_of(kReserved, kMiB, kMiB, 10'000'000).empty());
+}
+
 TEST(QuickWrites, OnlySmallOnesThatComeFlatOutArePadded) {
   constexpr auto kPadded = &store::Runway::Ahead::to_pad;
   const std::vector<Range> paddings = runways_of(kPadded, kMiB / 32, kMiB / 32, 1000);

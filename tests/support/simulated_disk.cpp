@@ -119,6 +119,8 @@ class SimulatedDisk::OpenFile final : public store::File {
     node_->modified = ++disk_.clock_;
   }
 
+  void reserve(Range range) override { prepare(range, range.end); }
+
   void pad(Range range) override {
     const std::scoped_lock lock(disk_.mutex_);
     record(range.begin, Bytes(range.size()));
