@@ -12,7 +12,8 @@ Ints acquire_only_block(hid_t reader) {
   const H5F_stream_step_t* step = nullptr;
   if (H5Facquire_step(reader, kPatienceMs, &step) < 0 || step->n_blocks != 1) return {};
   const auto* first = static_cast<const int*>(step->blocks[0].data);
-  Ints values(first, first + step->blocks[0].size / sizeof(int));
+  const std::size_t count = step->blocks[0].size / sizeof(int);
+  Ints values(first, first + count);
   H5Frelease_step(step);
   return values;
 }
