@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/held_file.hpp"
+#include "base/ranges.hpp"
 
 namespace volstream::store {
 
