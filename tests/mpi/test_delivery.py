@@ -42,7 +42,13 @@ def test_each_subscriber_gets_its_slab_exactly(start_job, writers, readers):
         job("write(out, 5); out.close()")
         assert subscribers(READ) == whole(range(2, 7))
 
-    job("with open_mpio('native.h5', 'w') as f: [model.write_step(f, comm, step) for step in range(7)]")
+    # ROMIO's sieve rewrites what lies between a rank's chunks, and can undo another rank's write there.
+    job("""
+        unsieved = MPI.Info.Create({"romio_ds_write": "disable"})
+        with h5py.File("native.h5", "w", driver="mpio", comm=comm, info=unsieved) as file:
+            for step in range(7):
+                model.write_step(file, comm, step)
+    """)
     assert (
         subprocess.run(["h5diff", "-c", "run.h5", "native.h5"], capture_output=True, check=True).stdout == b""
     )
