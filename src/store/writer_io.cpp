@@ -79,13 +79,13 @@ void Writer::prepare_payloads() {
   const std::uint64_t end = changes_.data_offset();
   if (end == payload_end_) return;
   const auto [ahead, space, padding] = payload_runway_.after({std::exchange(payload_end_, end), end});
-  if (const Range needed = space & Range{0, segment_data_limit()}; !needed.empty())
-    changes_.data_file()->reserve(needed);
-  if (!padding.empty()) changes_.data_file()->pad(padding);
-  if (ahead.empty()) return;
-  const std::uint64_t limit = segment_data_limit();
-  const Range needed = ahead & Range{0, limit};
-  if (!needed.empty()) changes_.data_file()->prepare(needed, std::min(payload_runway_.room(ahead), limit));
+  if (ahead.empty() && space.empty() && padding.empty()) return;
+  File& data = *changes_.data_file();
+  const Range segment{0, segment_data_limit()};
+  if (const Range needed = space & segment; !needed.empty()) data.reserve(needed);
+  if (!padding.empty()) data.pad(padding);
+  if (const Range needed = ahead & segment; !needed.empty())
+    data.prepare(needed, std::min(payload_runway_.room(ahead), segment.end));
 }
 
 // Makes a range that no commit has written read as zeros again.
